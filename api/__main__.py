@@ -1,0 +1,5 @@
+"""`python -m multistudy`."""
+
+from .cli import app
+
+app(prog_name="multistudy")

@@ -1,0 +1,150 @@
+"""The `multistudy` command. Heavy imports wait until the arguments and the data have been checked."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+import multistudy as ms
+
+if TYPE_CHECKING:
+    from .data import Studies
+
+app = typer.Typer(
+    help="Bayesian analysis of several studies at once.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+class Model(StrEnum):
+    REGRESSION = "factor-regression"
+    MULTI_STUDY = "multi-study-factors"
+
+
+def _data(text: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel="Data")
+
+
+def _fitting(text: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel="Model and engine")
+
+
+Out = Annotated[Path, typer.Option(help="The folder for the tables and report.html.", metavar="DIR")]
+Columns = list[str] | None
+
+
+@app.command()
+def fit(
+    model: Annotated[Model, typer.Argument(metavar="MODEL", help="factor-regression or multi-study-factors.")],
+    file: Annotated[Path, typer.Argument(help="A CSV or TSV table with one row per sample.")],
+    out: Out,
+    study: Annotated[str | None, _data("The column that names each row's study or batch.", "COL")] = None,
+    covariates: Annotated[Columns, _data("Columns whose effects are estimated and kept.", "A,B")] = None,
+    id: Annotated[str | None, _data("The column that names the rows.", "COL")] = None,
+    ignore: Annotated[Columns, _data("Columns to leave out.", "A,B")] = None,
+    variables: Annotated[Columns, _data("Columns to model; by default, all the others.", "A,B")] = None,
+    categorical: Annotated[Columns, _data("Covariates whose numbers are categories.", "A,B")] = None,
+    transform: Annotated[str | None, _data("For counts and skewed amounts.", "log1p")] = None,
+    drop_unlabelled: Annotated[
+        bool,
+        typer.Option("--drop-unlabelled", help="Drop rows with no study or covariate.", rich_help_panel="Data"),
+    ] = False,
+    encoding: Annotated[str, _data("The file's text encoding.")] = "utf-8-sig",
+    prior: Annotated[str | None, _fitting("mom, normal, laplace, laplace-mom, mgp or flat.")] = None,
+    factors: Annotated[int | None, _fitting("factor-regression: the most factors.")] = None,
+    shared: Annotated[int | None, _fitting("multi-study-factors: the most shared factors.")] = None,
+    specific: Annotated[int | None, _fitting("multi-study-factors: the most factors of one study.")] = None,
+    method: Annotated[str | None, _fitting("vi (the default), svi or em.")] = None,
+    seed: Annotated[int, _fitting("For the starting values.")] = 0,
+    max_iterations: Annotated[int, _fitting("The most iterations in all.")] = 10_000,
+) -> None:
+    """Fit a model to a table, print a summary, and write the results."""
+    given = {"prior": prior, "factors": factors, "shared": shared, "specific": specific}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if foreign := settings.keys() & ({"shared", "specific"} if model is Model.REGRESSION else {"factors"}):
+        raise typer.BadParameter(f"{model} takes no --{min(foreign)}.")
+    with _progress() as show:
+        from .output import prepare
+
+        show(f"Reading {file}")
+        lists = {
+            "covariates": covariates,
+            "variables": variables,
+            "ignore": ignore,
+            "categorical": categorical,
+        }
+        roles: dict[str, Any] = {role: _split(names) for role, names in lists.items()}
+        data = ms.read(
+            file,
+            study,
+            id=id,
+            encoding=encoding,
+            transform=transform,
+            drop_unlabelled=drop_unlabelled,
+            **roles,
+        )
+        prepare(out, file)
+        kind = ms.FactorRegression if model is Model.REGRESSION else ms.MultiStudyFactors
+        text = _run(kind(**settings), data, out, show, method=method, seed=seed, max_iterations=max_iterations)
+    typer.echo(text)
+
+
+@app.command()
+def demo(out: Out = Path("multistudy-demo")) -> None:
+    """Correct the batches of a small bladder cancer study, and write the results."""
+    with _progress() as show:
+        from .output import prepare
+
+        prepare(out)
+        text = _run(ms.FactorRegression(), ms.datasets.bladder(), out, show, ms.datasets.BLADDER_CREDIT)
+    typer.echo(f"{text}\n{ms.datasets.BLADDER_CREDIT}")
+
+
+def _split(options: Columns) -> Columns:
+    return options and [name.strip() for option in options for name in option.split(",") if name.strip()]
+
+
+def _run(model: Any, data: "Studies", out: Path, show: Callable[..., None], credit: str = "", **options: Any) -> str:
+    import jax
+    from platformdirs import user_cache_path
+
+    from .output import write_results
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("multistudy")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    show(f"Fitting {len(data.x):,} rows × {len(data.variables):,} variables")
+    with warnings.catch_warnings(action="ignore", category=ms.ConvergenceWarning):  # the summary says so
+        result = ms.fit(model, data, progress=lambda line: show(line, stage=False), **options)
+    show("Writing the tables and the report")
+    report, *tables = write_results(result, out, credit)
+    return f"{result.summary()}\n\nOpen {out / report}\nTables beside it: {', '.join(tables)}"
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[..., None]]:
+    """Show progress on standard error, and end on a message, not a traceback, if the input is at fault."""
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    try:
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+            task = progress.add_task("Starting")
+
+            def show(text: str, stage: bool = True) -> None:
+                progress.update(task, description=text)
+                if stage and not console.is_terminal:
+                    console.print(text)
+
+            yield show
+    except (ValueError, OSError, MemoryError) as error:
+        console.print(f"Error: {error}")
+        raise typer.Exit(1) from error

@@ -1,0 +1,129 @@
+"""Finding a table's columns by name, and reading them as labels or as numbers."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .errors import DataError, count, listing
+
+Names = Hashable | Iterable[Hashable] | None
+MISSING = ("", "NA", "N/A", "#N/A", "NaN", "NULL", "None", "<NA>", ".")  # in a column of numbers, in any case
+LARGEST = 1e100  # squares and their sums must stay finite
+
+
+def as_list(names: Names) -> list[Any]:
+    """Nothing, one name or several, as a list."""
+    if names is None:
+        return []
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def loose(name: object) -> str:
+    """A name without the differences of case and spacing that people don't intend."""
+    return " ".join(str(name).split()).casefold()
+
+
+def find(columns: pd.Index, names: Names, role: str) -> list[Any]:
+    """The `columns` that `names` refer to: exactly, or else by the only loose match."""
+    wanted = as_list(names)
+    spellings = defaultdict(list)
+    if (columns.get_indexer(pd.Index(wanted, tupleize_cols=False)) >= 0).all():
+        return wanted
+    for column in columns:
+        spellings[loose(column)].append(column)
+    if absent := [name for name in wanted if name not in columns and len(spellings[loose(name)]) != 1]:
+        close = difflib.get_close_matches(str(absent[0]), [str(column) for column in columns])
+        hint = f"Did you mean {listing(close)}?" if close else f"The columns are {listing(columns, 8)}."
+        raise DataError(f"The table has no {role} column {listing(absent)}. {hint}")
+    return [name if name in columns else spellings[loose(name)][0] for name in wanted]
+
+
+def require_unique(labels: pd.Index, what: str) -> None:
+    if not labels.is_unique:
+        repeated = labels[labels.duplicated()].unique()
+        raise DataError(f"These {what} appear more than once: {listing(repeated)}. Rename or remove the copies.")
+
+
+def blank(column: pd.Series) -> np.ndarray:
+    """Where a column of labels has none. "NA" and "None" are labels like any other."""
+    return column.isna().to_numpy() | column.astype(str).str.fullmatch(r"\s*").to_numpy(bool)
+
+
+def levels(column: pd.Series) -> pd.Index:
+    """The labels in use: in a categorical's own order, or else sorted with "s2" before "s10"."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        found = list(column.cat.remove_unused_categories().cat.categories)
+    else:
+        found = sorted(column.unique(), key=_natural)
+    alike = defaultdict(list)
+    for label in found:
+        alike[re.sub(r"(?<=\d)\.0+$", "", loose(label))].append(label)
+    if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
+        raise DataError(
+            f"Column {column.name!r} has labels that differ only in spelling: {'; '.join(twins[:5])}. "
+            "Spell them alike, or give them clearly different names."
+        )
+    return pd.Index(found, tupleize_cols=False)
+
+
+def _natural(label: object) -> list[int | str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", loose(label)))]
+
+
+def encode(column: pd.Series, known: pd.Index) -> np.ndarray:
+    """Each label's position in `known`. A batch 1 from a frame matches a batch "1" from a file."""
+    codes, found = pd.factorize(column)
+    position = {loose(label): i for i, label in enumerate(known)}
+    if unseen := [label for label in found if loose(label) not in position]:
+        raise DataError(
+            f"Column {column.name!r} has {listing(unseen)}, which the fit never saw; it knows {listing(known)}. "
+            "Leave those rows out, or fit again with them."
+        )
+    return np.array([position[loose(label)] for label in found], int)[codes]
+
+
+def parse(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Cells of any type as floats, and which of them hold something that is not a number."""
+    text = cells.astype(object).map(lambda cell: int(cell) if isinstance(cell, bool | np.bool_) else cell)
+    text = text.astype(str).str.strip().str.replace("−", "-")
+    values = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
+    missing = cells.isna() | text.str.casefold().isin([word.casefold() for word in MISSING])
+    return values, np.isnan(values) & ~missing.to_numpy()
+
+
+def is_text(frame: pd.DataFrame) -> np.ndarray:
+    """Which columns are not stored as real numbers."""
+    return np.array([dtype.kind not in "fiub" for dtype in frame.dtypes], bool)
+
+
+def numbers(frame: pd.DataFrame, mend: str) -> np.ndarray:
+    """The frame as floats, with NaN in empty cells. `mend` says what to do about a column of words."""
+    text = is_text(frame)
+    if text.any():
+        values, stray = np.empty(frame.shape), np.zeros(frame.shape, bool)
+        values[:, ~text] = frame.loc[:, ~text].to_numpy(float, na_value=np.nan)
+        parsed = parse(pd.Series(frame.loc[:, text].to_numpy(object).ravel(), dtype=object))
+        values[:, text], stray[:, text] = (part.reshape(len(frame), -1) for part in parsed)
+        if (words := stray.any(0) & np.isnan(values).all(0)).any():
+            raise DataError(f"These columns hold text, not numbers: {listing(frame.columns[words])}. {mend}")
+        refuse_cells(frame, stray, "not a number", f"Correct or empty each. {mend}")
+    else:
+        values = frame.to_numpy(float, na_value=np.nan)
+    if values.size and max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > LARGEST:
+        refuse_cells(frame, abs(values) > LARGEST, "infinite or too large", "Correct or empty each.")
+    return values
+
+
+def refuse_cells(frame: pd.DataFrame, bad: np.ndarray, fault: str, mend: str) -> None:
+    """Raise an error that locates the first few `bad` cells, if there are any."""
+    if bad.any():
+        places = [
+            f"{str(frame.iat[i, j])!r} in row {str(frame.index[i])!r}, column {str(frame.columns[j])!r}"
+            for i, j in np.argwhere(bad)[:3].tolist()
+        ]
+        raise DataError(f"{count(int(bad.sum()), 'cell is', 'cells are')} {fault}: {'; '.join(places)}. {mend}")

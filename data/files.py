@@ -1,0 +1,176 @@
+"""Reading delimited text, as people and spreadsheets save it."""
+
+import csv
+import os
+import zlib
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from .columns import MISSING, Names, as_list, find, is_text, loose, refuse_cells, require_unique
+from .errors import DataError, listing
+from .studies import Studies
+
+HEAD = 50  # lines in which to look for the header
+COMMA_DECIMAL = r"\s*[-+−]?\d*,\d+(?:[eE][-+]?\d+)?\s*"
+POINT_DECIMAL = r"\s*[-+−]?[\d.]*\.\d+(?:,\d+|[eE][-+]?\d+)?\s*"
+THOUSANDS = r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*"
+
+
+class Header(NamedTuple):
+    separator: str
+    row: int
+    names: list[str]
+
+
+def read(
+    path: str | os.PathLike[str],
+    study: Hashable | None = None,
+    covariates: Names = None,
+    variables: Names = None,
+    id: Hashable | None = None,
+    *,
+    encoding: str = "utf-8-sig",
+    **options: Any,
+) -> Studies:
+    """Read a CSV or TSV file, compressed or not, with one row per sample. The arguments are those of `Studies`.
+
+    Commas, tabs, and semicolons with decimal commas need no option. Titles above the header and
+    empty rows are skipped. Labels stay text, so "007" and "NA" come through as written. An unnamed
+    first column, as R and pandas write, names the rows. Without IDs, rows are numbered from 1.
+    """
+    try:
+        header = _find_header(path, encoding, [*as_list(study), *as_list(id)])
+        columns = pd.Index([name for name in header.names if name])
+        require_unique(columns, "column names")
+        labels = find(columns, study, "study") + find(columns, id, "id")
+        labels += find(columns, options.get("categorical"), "covariate")
+        frame = _read_body(path, encoding, header, labels, find(columns, covariates, "covariate"))
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as 'CSV UTF-8', "
+            "or name its encoding, such as cp1252 or utf-16, with `encoding`."
+        ) from error
+    except pd.errors.EmptyDataError as error:
+        raise DataError(f"{path} is empty.") from error
+    except (OSError, EOFError, LookupError, BadZipFile, zlib.error, pd.errors.ParserError) as error:
+        raise DataError(f"Can't read {path}: {getattr(error, 'strerror', None) or str(error).strip()}") from error
+    return Studies(frame, study, covariates, variables, id, **options)
+
+
+def _lines(path: str | os.PathLike[str], encoding: str, most: int | None = None) -> pd.Series:
+    """The file's lines, uncut."""
+    whole: dict[str, Any] = {"sep": "\x1f", "quoting": csv.QUOTE_NONE, "skip_blank_lines": False, "na_filter": False}
+    return pd.read_csv(path, encoding=encoding, names=["line"], nrows=most, dtype=str, **whole)["line"] + "\n"
+
+
+def _find_header(path: str | os.PathLike[str], encoding: str, wanted: list[Hashable]) -> Header:
+    """Take the separator that cuts the most lines alike, and the first row that looks like its header."""
+    lines = _lines(path, encoding, HEAD)
+    cuts = []
+    for separator in "\t;,":
+        try:
+            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        except csv.Error:  # the wrong separator leaves a wide table's lines as cells too long to read
+            rows = []
+        widths = Counter(len(row) for row in rows if len(row) > 1 and any(row))
+        width = max(widths, key=lambda size: (widths[size], size), default=0)
+        cuts.append((widths[width] + (widths[width - 1] == 1), separator, width, rows))
+    _, separator, width, rows = max(cuts, key=lambda cut: cut[0])
+    if not width:
+        raise DataError(f"{path} has no table: no line is divided by commas, tabs or semicolons.")
+    filled = [sum(map(bool, row)) for row in rows]
+    full = [i for i, row in enumerate(rows) if filled[i] > max(filled) / 2 and len(row) >= width - 1]
+    named = (i for i in full if set(map(loose, wanted)) <= set(map(loose, rows[i])))
+    first = next(named, min(full, default=0))
+    names = [name.strip() for name in rows[first]]
+    if all(pd.Series(names).str.fullmatch(f"{POINT_DECIMAL}|{COMMA_DECIMAL}|")):
+        raise DataError(f"{path} starts with numbers, not with column names. Add a header row.")
+    # R leaves out the header cell above its row names. A separator that ends each row is no such cell.
+    if len(names) == width - 1:
+        trailing = not any(row[-1] for row in rows[first:] if len(row) == width)
+        names = [*names, ""] if trailing else ["", *names]
+    return Header(separator, first, names)
+
+
+def _read_body(
+    path: str | os.PathLike[str], encoding: str, header: Header, labels: list[str], covariates: list[str]
+) -> pd.DataFrame:
+    names = np.array(header.names, object)
+    verbatim = np.isin(names, [*labels, *covariates, ""])
+    parse: Callable[..., pd.DataFrame] = partial(
+        pd.read_csv,
+        path,
+        encoding=encoding,
+        sep=header.separator,
+        skiprows=header.row + 1,
+        names=range(len(names)),
+        dtype=dict.fromkeys(np.flatnonzero(verbatim).tolist(), str),
+        keep_default_na=False,
+        na_values={i: [""] if text else MISSING for i, text in enumerate(verbatim)},
+        skipinitialspace=True,
+        low_memory=False,
+    )
+    frame = _tidy(parse(), header.names)
+    if frame.iloc[:, -1].isna().any():
+        _require_whole_rows(path, encoding, header)
+    numeric = frame.columns.difference(labels, sort=False)
+    if _has_decimal_commas(frame[numeric], header.separator):
+        frame = _tidy(parse(decimal=","), header.names)
+        left = frame[numeric].loc[:, is_text(frame[numeric])]
+        refuse_cells(
+            left,
+            _matches(left, POINT_DECIMAL),
+            "written with a point, in a file with decimal commas",
+            "Use one decimal mark, and no thousands separators.",
+        )
+        frame[left.columns] = left.mask(_matches(left, COMMA_DECIMAL), left.replace(",", ".", regex=True))
+    return frame
+
+
+def _require_whole_rows(path: str | os.PathLike[str], encoding: str, header: Header) -> None:
+    """pandas would pad a short row with missing values, and so hide a file that was cut off."""
+    reader = csv.reader(_lines(path, encoding), delimiter=header.separator, skipinitialspace=True)
+    width = max(i for i, name in enumerate(header.names) if name) + 1
+    for row in islice(reader, header.row + 1, None):
+        if any(row) and len(row) < width:
+            raise DataError(
+                f"Line {reader.line_num:,} has {len(row):,} of the header's {width:,} cells, starting with "
+                f"{row[0][:40]!r}. Complete or remove it; the file may have been cut off."
+            )
+
+
+def _tidy(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Name the rows and columns, and remove those that hold nothing."""
+    if not isinstance(frame.index, pd.RangeIndex):
+        raise DataError(f"The first row has more cells than the header's {len(names):,}. Name every column.")
+    frame = frame.copy()  # merges the blocks, of which pandas reads one for each column
+    filled = frame.notna().to_numpy()
+    frame = frame.loc[filled.any(1)]
+    index: pd.Index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    used = np.flatnonzero(filled.any(0) | np.array(names, bool)).tolist()
+    unnamed = [i for i in used if not names[i]]
+    if unnamed[:1] == used[:1] != []:
+        index = pd.Index(frame[unnamed.pop(0)], name="row")
+    if unnamed:
+        raise DataError(f"Columns {listing(i + 1 for i in unnamed)} have values but no name. Name or remove them.")
+    return frame.loc[:, np.array(names, bool)].set_axis([name for name in names if name], axis=1).set_axis(index)
+
+
+def _matches(frame: pd.DataFrame, pattern: str) -> np.ndarray:
+    cells = pd.Series(frame.to_numpy(object).ravel(), dtype=str)
+    return cells.str.fullmatch(pattern).to_numpy(bool).reshape(frame.shape)
+
+
+def _has_decimal_commas(frame: pd.DataFrame, separator: str) -> bool:
+    text = frame.loc[:, is_text(frame)]
+    commas = _matches(text, COMMA_DECIMAL)
+    if commas.any() and separator != ";" and (commas == _matches(text, THOUSANDS)).all():
+        refuse_cells(text, commas, "ambiguous", "The comma may mark decimals or thousands: save numbers without it.")
+    return bool(commas.any())

@@ -1,0 +1,143 @@
+"""A table of several studies, checked and ready to fit."""
+
+import copy
+from collections.abc import Hashable
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from .columns import Names, blank, encode, find, levels, numbers, refuse_cells, require_unique
+from .covariates import Coding, is_categorical, lacking
+from .errors import DataError, count, listing
+
+NOT_A_VARIABLE = "Name a column that isn't a variable as `study`, `id`, a covariate or under `ignore`."
+
+
+class Studies:
+    """Rows from one or more studies (or batches, or groups), with variables and covariates.
+
+    Args:
+        frame: One row per sample. Empty cells among the variables are left out of the likelihood.
+        study: The column that says which study a row is from. Without it there is one study.
+        covariates: Columns whose effects are estimated, and kept in corrected data.
+        variables: The columns to model. By default, all that are not named elsewhere.
+        id: The column that names the rows. By default, the frame's index does.
+        ignore: Columns to leave out.
+        categorical: Covariates to take as categories although they hold numbers.
+        transform: "log1p" to model log(1 + x), for counts and skewed amounts.
+        drop_unlabelled: Whether to drop the rows that lack a study or a covariate, or refuse them.
+
+    Attributes:
+        x: The variables after any transform, (rows, variables), with NaN where missing.
+        index, variables, studies: The labels of the rows, the columns and the studies.
+        study: Each row's position in `studies`.
+        design: The covariates as numbers.
+        dropped: The labels of the rows that `drop_unlabelled` dropped.
+    """
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        study: Hashable | None = None,
+        covariates: Names = None,
+        variables: Names = None,
+        id: Hashable | None = None,
+        ignore: Names = None,
+        categorical: Names = None,
+        transform: str | None = None,
+        drop_unlabelled: bool = False,
+    ) -> None:
+        if transform not in (None, "log1p"):
+            raise DataError(f"transform must be 'log1p' or left out, not {transform!r}.")
+        _require_table(frame)
+        named = {"study": study, "id": id, "covariate": covariates, "ignored": ignore, "variable": variables}
+        roles = {role: find(frame.columns, names, role) for role, names in named.items()}
+        taken = pd.Index([name for names in roles.values() for name in names], tupleize_cols=False)
+        if not taken.is_unique:
+            raise DataError(f"Each column takes one role, but {listing(taken[taken.duplicated()])} got two.")
+        self.variables = frame.columns[~frame.columns.isin(taken)] if variables is None else pd.Index(roles["variable"])
+        if self.variables.empty:
+            raise DataError(f"No column is left to model. The table has {listing(frame.columns, 8)}.")
+        self.study_column, self.id_column = (next(iter(roles[role]), None) for role in ("study", "id"))
+        self.transform = transform
+
+        frame = self._indexed(frame)
+        forced = find(pd.Index(roles["covariate"]), categorical, "covariate")
+        self._categorical = [name for name in roles["covariate"] if name in forced or is_categorical(frame[name])]
+        self._labels = roles["study"] + roles["covariate"]
+        frame = self._labelled(frame, drop_unlabelled)
+        self.studies = pd.Index(["all"]) if self.study_column is None else levels(frame[self.study_column])
+        self.coding = Coding.learn(frame[roles["covariate"]], self._categorical)
+        self._take(frame)
+
+    def like(self, frame: pd.DataFrame) -> Self:
+        """New rows, read in the same way. Columns are matched by name, and others are ignored."""
+        _require_table(frame)
+        needed = [*self._labels, *self.variables]
+        frame = self._indexed(frame)
+        frame = frame[find(frame.columns, needed, "training")].set_axis(pd.Index(needed), axis=1)
+        new = copy.copy(self)
+        new._take(new._labelled(frame, drop=None))
+        return new
+
+    def _indexed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        if self.id_column is None or self.id_column not in frame.columns:
+            return frame
+        ids = frame[self.id_column]
+        if (empty := blank(ids)).any():
+            raise DataError(
+                f"Column {self.id_column!r} is empty in rows {listing(frame.index[empty])}. Give each an ID."
+            )
+        require_unique(pd.Index(ids), "IDs")
+        return frame.set_axis(pd.Index(ids))
+
+    def _labelled(self, frame: pd.DataFrame, drop: bool | None) -> pd.DataFrame:
+        """The rows that have a study and every covariate. With `drop=None`, dropping isn't on offer."""
+        unlabelled = np.zeros(len(frame), bool)
+        for name in self._labels:
+            empty = lacking(frame[name], name == self.study_column or name in self._categorical)
+            if empty.any() and (not drop or empty.all()):
+                option = ", or set drop_unlabelled=True (--drop-unlabelled) to drop them" if drop is False else ""
+                raise DataError(
+                    f"Column {name!r} is empty in {count(int(empty.sum()), 'row')}: "
+                    f"{listing(frame.index[empty])}. Fill them in{option}."
+                )
+            unlabelled |= empty
+        if unlabelled.all():
+            raise DataError(f"No row has all of {listing(self._labels)}. Use fewer covariates.")
+        self.dropped = frame.index[unlabelled]
+        return frame.loc[~unlabelled] if unlabelled.any() else frame
+
+    def _take(self, frame: pd.DataFrame) -> None:
+        cells = frame[self.variables]
+        self.index, self.design = frame.index, self.coding.apply(frame)
+        self.study = np.zeros(len(frame), int)
+        if self.study_column is not None:
+            self.study = encode(frame[self.study_column], self.studies)
+        # A copy, so that a later change to the frame can't reach a fit.
+        self.x = np.array(numbers(cells, NOT_A_VARIABLE), order="C")
+        if self.transform:
+            refuse_cells(cells, self.x < 0, "negative", "log1p is for counts and amounts; these may be logged already.")
+            np.log1p(self.x, out=self.x)
+
+    @property
+    def sizes(self) -> pd.Series:
+        """The number of rows in each study."""
+        return pd.Series(np.bincount(self.study, minlength=len(self.studies)), self.studies, name="rows")
+
+    def __repr__(self) -> str:
+        parts = [
+            (len(self.x), "row"),
+            (len(self.variables), "variable"),
+            (len(self.coding.levels), "covariate"),
+        ]
+        return f"Studies({count(len(self.studies), 'study', 'studies')}, {', '.join(count(*part) for part in parts)})"
+
+
+def _require_table(frame: pd.DataFrame) -> None:
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"Expected a pandas DataFrame with one row per sample, not a {type(frame).__name__}.")
+    if frame.empty:
+        raise DataError("The table has no rows or no columns.")
+    require_unique(frame.columns, "column names")

@@ -1,0 +1,114 @@
+"""Figures of labelled results. They need no display, and leave pyplot and its settings alone."""
+
+from collections.abc import Hashable, Mapping
+from itertools import cycle
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+SIGNED = LinearSegmentedColormap.from_list("signed", ["#053061", "#4393C3", "white", "#D6604D", "#67001F"], 255)
+MARKERS = "os^DvPX"
+MOST_POINTS, MOST_LEGEND, MOST_BARS = 3000, 12, 30
+
+# Users' labels are text, even with dollar signs in them.
+styled = mpl.rc_context(
+    {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+)
+
+
+def _short(labels: pd.Index | list[Hashable]) -> list[str]:
+    return [text if len(text := str(label)) <= 28 else f"{text[:13]}…{text[-14:]}" for label in labels]
+
+
+def leading_variables(loadings: pd.DataFrame, most: int) -> pd.Index:
+    """At most `most` variables, taking each factor's strongest in turn, grouped by their main factor."""
+    size = loadings.abs().to_numpy()
+    turns = np.argsort(-size, axis=0, kind="stable")
+    chosen = np.arange(len(size)) if len(size) <= most else pd.unique(turns[np.sort(size, 0)[::-1] > 0])[:most]
+    peak = size[chosen].max(1)
+    return loadings.index[chosen[np.lexsort((-peak, size[chosen].argmax(1), peak == 0))]]
+
+
+@styled
+def loadings_map(panels: Mapping[str, pd.DataFrame], most: int = 70) -> Figure:
+    """Heat maps of standardised loadings (variable × factor), side by side on one scale and one list of variables."""
+    together = pd.concat(list(panels.values()), axis=1)
+    shown = leading_variables(together, most)
+    limit, widths = abs(together.to_numpy()).max(), [max(panel.shape[1], 2) for panel in panels.values()]
+    size = (min(2.6 + 0.36 * sum(widths) + 0.5 * len(widths), 12), 1.2 + 0.15 * max(len(shown), 10))
+    figure = Figure(size, layout="constrained")
+    axes = figure.subplots(1, len(panels), sharey=True, squeeze=False, width_ratios=widths)[0]
+    for ax, (name, panel) in zip(axes, panels.items(), strict=True):
+        image = ax.imshow(panel.loc[shown], cmap=SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
+        ax.set_xticks(range(panel.shape[1]), list(panel.columns), fontsize=8)
+        ax.tick_params(top=False, labeltop=True, length=0)
+        ax.set_title(_short([name])[0], fontsize=9)
+        ax.spines[:].set(visible=True, color="0.7")
+    axes[0].set_yticks(range(len(shown)), _short(shown), fontsize=8)
+    figure.colorbar(image, ax=axes, shrink=min(1, 2.5 / size[1]), label="loading (standard deviations)")
+    return figure
+
+
+def _scatter(ax: Axes, points: pd.DataFrame, groups: pd.Series, legend: bool) -> None:
+    keep = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]
+    xy, groups = points.to_numpy()[keep], groups.iloc[keep]
+    area, name = float(np.clip(3000 / len(keep), 5, 36)), _short([groups.name])[0]
+    if not isinstance(groups.dtype, pd.CategoricalDtype):
+        dots = ax.scatter(xy[:, 0], xy[:, 1], s=area, c=groups.to_numpy(), cmap="viridis", linewidths=0)
+        if legend:
+            ax.figure.colorbar(dots, ax=ax, label=name)
+    else:
+        labels, codes = groups.cat.categories, groups.cat.codes.to_numpy()
+        handles = [
+            ax.scatter(xy[codes == code, 0], xy[codes == code, 1], area, colour, marker=marker, alpha=0.75, lw=0)
+            for code, colour, marker in zip(range(len(labels)), cycle(COLOURS), cycle(MARKERS))
+        ]
+        if legend and len(labels) <= MOST_LEGEND:
+            place = {
+                "loc": "upper left",
+                "bbox_to_anchor": (1, 1),
+                "frameon": False,
+                "markerscale": 6 / area**0.5,
+            }
+            ax.legend(handles, _short(labels), title=name, alignment="left", **place)
+    ax.set(xlabel=points.columns[0], ylabel=points.columns[1])
+
+
+@styled
+def score_panels(views: Mapping[str, pd.DataFrame], colourings: list[pd.Series]) -> Figure:
+    """Two-column tables of scores side by side, once for each way to colour the rows."""
+    figure = Figure((1.4 + 4 * len(views), 3.4 * len(colourings)), layout="constrained")
+    grid = figure.subplots(len(colourings), len(views), squeeze=False)
+    for axes, groups in zip(grid, colourings, strict=True):
+        for ax, (name, points) in zip(axes, views.items(), strict=True):
+            _scatter(ax, points, groups, legend=ax is axes[-1])
+            ax.set_title(name)
+    return figure
+
+
+@styled
+def variance_bars(shares: pd.DataFrame, factors: pd.Index) -> Figure:
+    """One stacked bar for each study. Of the `factors`, those after the fifth are drawn as one."""
+    if len(factors) > 6:
+        rest = f"{factors[5]} to {factors[-1]}"
+        shares = shares.T.groupby(lambda name: rest if name in factors[5:] else name, sort=False).sum().T
+    shares = shares.iloc[:MOST_BARS]
+    figure = Figure((9.4, 1.3 + 0.32 * len(shares)), layout="constrained")
+    ax, left = figure.subplots(), np.zeros(len(shares))
+    fixed, others = {"covariates": "0.3", "specific": "#882255", "noise": "0.87"}, cycle(COLOURS)
+    for name, share in shares.items():
+        colour = fixed.get(str(name)) or next(others)
+        ax.barh(range(len(shares)), share, left=left, color=colour, edgecolor="white", label=name)
+        left += share.to_numpy()
+    ax.set_yticks(range(len(shares)), _short(shares.index))
+    ax.set(xlim=(0, 1), ylim=(len(shares) - 0.5, -0.5), xlabel="share of the variance within the study")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper center", ncols=9, frameon=False, columnspacing=1.2, handlelength=1.2)
+    return figure

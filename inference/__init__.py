@@ -1,0 +1,1 @@
+"""Engines that fit the models. Everything here works on arrays."""

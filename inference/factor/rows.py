@@ -1,0 +1,93 @@
+"""The data, laid out so that one compiled loop serves studies of any sizes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ...models.arrays import Array
+
+MAX_TILE = 256
+
+
+class Table(NamedTuple):
+    """Data as the engines take them."""
+
+    x: np.ndarray  # (n, p), NaN where missing
+    study: np.ndarray  # (n,), numbered from 0
+    covariates: np.ndarray  # (n, C)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rows:
+    """Rows sorted by study, to be read in tiles of `height` rows that never span two studies.
+
+    Shapes depend on the numbers of rows, variables and studies, but not on the studies' sizes.
+    """
+
+    x: Array  # (rows + height, p), zero in missing cells and in the padding
+    design: Array  # (rows + height, 1 + C): a column of ones, then the covariates
+    observed: Array | None  # like x; None when no cell is missing
+    bounds: Array  # (S + 1,): each study's first row, and the end
+    sizes: Array  # (S,) rows in the original data
+    counts: Array  # (S, p) observed cells, or (S, 1) when none is missing
+    squares: Array  # (S, p) sums of squares
+    height: int = field(metadata={"static": True})
+
+    def average(self, precision: Array, values: Array) -> Array:
+        """Σ_j τ_sj values_skj over the cells that an average row of each study has, (S, K)."""
+        weights = precision * self.counts / self.sizes[:, None]
+        return weights @ values[0].T if len(values) == 1 else (values * weights[:, None]).sum(2)
+
+    def studies(self) -> Iterator[slice]:
+        return (slice(start, stop) for start, stop in pairwise(np.asarray(self.bounds)))
+
+
+def tile_height(rows: int, studies: int) -> int:
+    """Tall enough for fast products, and short enough that a study's last tile wastes little."""
+    typical = -(-rows // studies)
+    return -(-typical // max(-(-typical // MAX_TILE), min(studies, 2)))
+
+
+def arrange(table: Table, condense: bool = True) -> Rows:
+    """Lay out a table. Wholly empty rows say nothing, and are left out.
+
+    Complete data enter the likelihood only through each study's cross-products. So with `condense`,
+    tall data are replaced by a few rows that have the same ones: their symmetric square root.
+    """
+    x, study, covariates = table
+    gaps = np.isnan(x).sum(1)
+    order = np.argsort(study, kind="stable")
+    order = order[gaps[order] < x.shape[1]]
+    sizes = np.bincount(study[order])
+    bounds = np.r_[0, sizes.cumsum()]
+    design = np.c_[np.ones(len(x)), covariates]
+    known, width = design.shape[1], design.shape[1] + x.shape[1]
+    complete = not gaps[order].any()
+    if condense and complete and len(order) >= 2 * len(sizes) * width:
+        roots = np.vstack([_square_root(np.c_[design[own], x[own]]) for own in np.split(order, bounds[1:-1])])
+        design, x = roots[:, :known], roots[:, known:]
+        order, bounds = np.arange(len(roots)), width * np.arange(len(sizes) + 1)
+    height = tile_height(len(order), len(sizes))
+
+    def padded(values: np.ndarray) -> np.ndarray:
+        result = np.zeros((len(order) + height, values.shape[1]), values.dtype)
+        np.take(values, order, axis=0, out=result[: len(order)], mode="clip")
+        return result
+
+    observed = None if complete else padded(~np.isnan(x))
+    x, counts = padded(x), sizes[:, None].astype(float)
+    if observed is not None:
+        x[~observed] = 0
+        counts = np.add.reduceat(observed, bounds[:-1], dtype=float)
+    squares = np.stack([np.einsum("ij,ij->j", x[a:b], x[a:b]) for a, b in pairwise(bounds)])
+    return Rows(x, padded(design), observed, bounds, sizes.astype(float), counts, squares, height)
+
+
+def _square_root(block: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(block.T @ block)
+    return vectors * np.sqrt(values.clip(0)) @ vectors.T

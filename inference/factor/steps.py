@@ -1,0 +1,64 @@
+"""One iteration of each engine: scores, then weights, then noise."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ...models import FactorModel
+from ...models.arrays import Array
+from ...models.beliefs import Gamma
+from .expansion import expand
+from .rows import Rows
+from .scores import Moments, expect
+from .state import State, extrapolate
+from .updates import NOISE_FLOOR, noise_objective, residual_squares, update_noise, update_weights
+
+
+class Evidence(NamedTuple):
+    """What is kept of a block's `Sweep`."""
+
+    a: Array
+    b: Array
+    inclusion: Array
+    cost: Array
+
+
+class Step(NamedTuple):
+    """One iteration's outcome."""
+
+    objective: Array
+    origin: State  # what the scores were updated from, with the hyperparameters that the sweeps used
+    safe: State  # the updated state
+    bold: State  # that, with parameter expansion
+    moments: Moments
+    sweeps: dict[int, Evidence]
+    noise: Gamma
+
+
+def maximise(model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool) -> Step:
+    """Update everything but the scores, and evaluate the objective."""
+    state, sweeps = update_weights(model, moments, origin, point)
+    squares = residual_squares(rows, moments, state)
+    noise = update_noise(model, rows, squares)
+    if point:
+        # Straight after the E-step, the bound equals the log density at the origin.
+        at_origin = Gamma(origin.precision, jnp.ones(()))
+        fit = noise_objective(model, rows, residual_squares(rows, moments, origin), at_origin, point)
+    else:
+        fit = noise_objective(model, rows, squares, noise, point)
+    objective = fit - moments.cost - sum(sweep.cost.sum() for sweep in sweeps.values())
+    state = state._replace(precision=noise.mean)
+    bold = expand(model.loading_prior, rows, moments, origin, state, sweeps)
+    kept = {index: Evidence(s.a, s.b, s.columns.inclusion, s.cost) for index, s in sweeps.items()}
+    return Step(objective, origin, state, bold, moments, kept, noise)
+
+
+@partial(jax.jit, static_argnames=("model", "point"))
+def step(model: FactorModel, point: bool, rows: Rows, state: State, anchor: State, momentum: float) -> Step:
+    """Coordinate ascent on the ELBO or, with `point`, EM on the program's log density."""
+    origin = extrapolate(state, anchor, momentum)
+    if model.flat:
+        origin = origin._replace(precision=origin.precision.clip(max=1 / NOISE_FLOOR))
+    return maximise(model, rows, expect(rows, origin), origin, point)

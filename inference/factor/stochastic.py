@@ -1,0 +1,73 @@
+"""Stochastic VI: natural-gradient steps on minibatches of rows.
+
+Every global factor's natural parameters are linear in the scores' moments. So a natural-gradient
+step averages those moments with a minibatch's estimate, and then runs the usual updates. Plain
+estimates are too noisy to select loadings from. Each is therefore taken as a change from the last
+full pass, measured on the same minibatch, so that its noise vanishes as the fit converges. The
+full passes also give the exact ELBO, by which the fitting loop guards and stops.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...models import FactorModel
+from ...models.arrays import Array
+from .rows import Rows, tile_height
+from .scores import Moments, expect
+from .state import State
+from .steps import Step, maximise, step
+
+RATE = 0.5  # the natural-gradient step size
+MAX_STEPS = 12  # between two full passes
+
+
+def stochastic_step(
+    model: FactorModel,
+    rows: Rows,
+    batch_size: int,
+    rng: np.random.Generator,
+    state: State,
+    anchor: State,
+    momentum: float,
+) -> Step:
+    """One full pass, whose bold state is then carried on by minibatch steps."""
+    full = step(model, False, rows, state, anchor, momentum)
+    bounds, sizes = np.asarray(rows.bounds), np.asarray(rows.sizes)
+    batch_size = min(batch_size, bounds[-1])
+    # Every study is in every minibatch, and one array length serves whatever their sizes.
+    quota = np.ceil(batch_size * sizes / sizes.sum()).astype(int)
+    height = tile_height(batch_size, len(sizes))
+    owner = np.resize(np.repeat(np.arange(len(sizes)), quota), batch_size + len(sizes) + height)
+    moments, state = full.moments, full.bold
+    for _ in range(min(-(-bounds[-1] // batch_size), MAX_STEPS)):
+        chosen = rng.integers(bounds[owner], bounds[owner + 1])
+        moments, state = _descend(model, height, rows, chosen, quota, full.origin, full.moments, moments, state)
+    return full._replace(bold=state)
+
+
+@partial(jax.jit, static_argnames=("model", "height"))
+def _descend(
+    model: FactorModel,
+    height: int,
+    rows: Rows,
+    chosen: Array,
+    quota: Array,
+    origin: State,
+    exact: Moments,
+    moments: Moments,
+    state: State,
+) -> tuple[Moments, State]:
+    x, design, observed = jax.tree.map(lambda part: part[chosen], (rows.x, rows.design, rows.observed))
+    bounds = jnp.cumulative_sum(quota, include_initial=True)
+    batch = replace(rows, x=x, design=design, observed=observed, bounds=bounds, height=height)
+
+    def average(running: Array, full: Array, now: Array, before: Array) -> Array:
+        change = ((now - before).T * (rows.sizes / quota)).T if now.ndim else 0.0  # the cost moves nothing
+        return (1 - RATE) * running + RATE * (full + change)
+
+    moments = jax.tree.map(average, moments, exact, expect(batch, state), expect(batch, origin))
+    return moments, maximise(model, rows, moments, state, False).safe

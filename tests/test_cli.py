@@ -1,0 +1,95 @@
+"""The command, run as a user runs it."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from workloads import studies
+
+import multistudy as ms
+from multistudy import output
+
+FRAME = studies(np.random.default_rng(0), [80, 90], variables=20, shared=2, specific=1, terms=1).frame
+FRAME = FRAME.rename(columns={"x0": "=1+1", "x1": "<b>$\\x$"}).assign(id=[f"{i:03}" for i in range(170)])
+FRAME["study"] = FRAME["study"].map({0: "<script>", 1: "@home"})
+ARGUMENTS = ["table.csv", "--study", "study", "--covariates", "v0", "--id", "id", "--out", "out"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    FRAME.to_csv(tmp_path / "table.csv", index=False)
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+
+    def command(*arguments):
+        line = [sys.executable, "-m", "multistudy", *arguments]
+        return subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    return command
+
+
+def test_demo(run, tmp_path):
+    done = run("demo")
+    assert done.returncode == 0, done.stderr
+    assert "Fitting 57 rows" in done.stderr
+    assert "Converged   yes" in done.stdout
+    page = (tmp_path / "multistudy-demo/report.html").read_text()
+    assert page.count("data:image/png") == 3
+    assert "Dyrskjøt" in page
+    assert pd.read_csv(tmp_path / "multistudy-demo/corrected.csv", index_col=0).shape == (57, 500)
+
+
+def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
+    done = run("fit", "multi-study-factors", *ARGUMENTS)
+    assert done.returncode == 0, done.stderr
+    expected = ms.fit(ms.MultiStudyFactors(), ms.Studies(FRAME, "study", "v0", id="id"))
+    for name, table in {
+        "loadings": expected.loadings,
+        "scores": expected.scores(),
+        "corrected": expected.corrected(),
+    }.items():
+        np.testing.assert_allclose(pd.read_csv(tmp_path / f"out/{name}.csv", index_col=0), table, atol=1e-6)
+    assert (tmp_path / "out/corrected.csv").read_text().startswith("id,'=1+1,")
+    assert "\n'@home,'=1+1," in (tmp_path / "out/specific_loadings.csv").read_text()
+    assert "\n007," in (tmp_path / "out/scores.csv").read_text()
+    page = (tmp_path / "out/report.html").read_text()
+    assert "Study-specific loadings" in page
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+
+    assert run("fit", "factor-regression", *ARGUMENTS, "--factors", "0").returncode == 0
+    assert not (tmp_path / "out/specific_loadings.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (["--ignore", "nothing"], "no ignored column 'nothing'"),
+        (["--prior", "horseshoe"], "one of mom"),
+        (["--shared", "2"], "takes no"),
+        (["--out", "table.csv"], "table.csv"),
+    ],
+)
+def test_faults_end_with_a_message(run, extra, message):
+    done = run("fit", "factor-regression", *ARGUMENTS, *extra)
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_other_peoples_files_are_not_replaced(tmp_path):
+    (tmp_path / "scores.csv").write_text("mine")
+    with pytest.raises(ms.DataError, match="but no earlier report"):
+        output.prepare(tmp_path)
+    with pytest.raises(ms.DataError, match="replace the input"):
+        output.prepare(tmp_path, tmp_path / "scores.csv")
+
+
+def test_a_failed_write_leaves_earlier_output_whole(tmp_path):
+    (tmp_path / "scores.csv").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt), output.staged(tmp_path) as scratch:
+        (scratch / "scores.csv").write_text("half")
+        raise KeyboardInterrupt
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("scores.csv", "earlier")]

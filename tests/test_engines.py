@@ -1,0 +1,160 @@
+"""Each hand-written engine, against the NumPyro program."""
+
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+from measures import fit
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer import Predictive, Trace_ELBO
+from numpyro.infer.util import potential_energy
+from workloads import bands, studies
+
+import multistudy as ms
+from multistudy.inference.factor import SITES, Table
+from multistudy.inference.factor.rows import arrange
+from multistudy.inference.factor.steps import step
+
+PRIORS = ["mom", "normal", "laplace", "laplace-mom", "mgp"]
+SMALL = studies(np.random.default_rng(0), [70, 110], variables=20, shared=2, specific=1, terms=1)
+CASES = {
+    **{prior: (ms.MultiStudyFactors(prior), SMALL) for prior in PRIORS},
+    "published": (ms.FactorRegression(ms.SpikeSlabPrior.published("mom")), SMALL),
+    "missing": (ms.MultiStudyFactors("mom"), SMALL.with_gaps(0.2, 0)),
+    "wide": (ms.FactorRegression(), bands(np.random.default_rng(0), 60, 150, batches=2)),
+    "no factors": (ms.FactorRegression(factors=0), SMALL),
+}
+EM_CASES = CASES | {
+    "flat": (ms.MultiStudyFactors("flat", shared=2, specific=1), SMALL),
+    "flat, missing": (ms.FactorRegression("flat"), SMALL.with_gaps(0.2, 0)),
+}
+
+
+@cache
+def fitted(case, method):
+    model, work = EM_CASES[case]
+    return ms.fit(model, ms.Studies(work.frame, "study", work.terms), method, tolerance=1e-13)
+
+
+@pytest.mark.parametrize(("case", "method"), [(c, "vi") for c in CASES] + [(c, "em") for c in EM_CASES])
+def test_objective_never_falls_and_converges(case, method):
+    result = fitted(case, method)
+    assert result.converged
+    assert (np.diff(result.objective) > -1e-8).all()
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.filterwarnings("ignore:.*discrete")
+def test_closed_form_elbo_is_the_guides(case):
+    result = fitted(case, "vi")
+    arguments = result.arguments
+    with jax.enable_x64(True):
+
+        def estimate(key):
+            return -Trace_ELBO().loss(key, {}, result.model.program, result.guide, **arguments)
+
+        draws = np.asarray(jax.lax.map(estimate, jax.random.split(jax.random.key(0), 2000)))
+    assert abs(draws.mean() - result.objective.iloc[-1]) < 4 * draws.std() / len(draws) ** 0.5 + 1e-6
+
+
+def estimate_as_sites(result):
+    """EM's estimate, under the names of the program's sites."""
+    state, prior = result.solution.state, result.model.loading_prior
+    sites = {"precision": state.precision}
+    for name, block in zip(SITES, state.blocks, strict=True):
+        sites[name] = block.mean[block.active]
+        hyper = jax.tree.map(lambda leaf, active=block.active: leaf[active], block.hyper)
+        if hyper and prior.sparse:
+            sites[f"{name}_share"] = hyper.share.yes / (hyper.share.yes + hyper.share.no)
+            sites[f"{name}_tightness"] = hyper.tightness.mean
+        elif hyper:
+            sites |= {f"{name}_step": hyper.step.mean, f"{name}_local": hyper.local.mean}
+    return sites
+
+
+@pytest.mark.parametrize("case", EM_CASES)
+def test_em_stops_at_a_mode_of_the_programs_density(case):
+    result = fitted(case, "em")
+    program, sites = result.model.program, estimate_as_sites(result)
+    arguments = result.arguments | {"integrate": True}
+    with jax.enable_x64(True):
+        trace = handlers.trace(handlers.substitute(program, sites)).get_trace(**arguments)
+        latent = [name for name, site in trace.items() if site["type"] == "sample" and name != "x"]
+        point = {name: biject_to(trace[name]["fn"].support).inv(sites[name]) for name in latent}
+        energy, gradient = jax.jit(jax.value_and_grad(lambda at: potential_energy(program, (), arguments, at)))(point)
+        if result.model.flat:  # maximum likelihood has no Jacobian
+            energy, gradient["precision"] = energy + point["precision"].sum(), gradient["precision"] + 1
+        gradient = jax.tree.map(np.array, gradient)
+    assert -float(energy) == pytest.approx(result.objective.iloc[-1], abs=1e-6)
+    for name, slope in gradient.items():
+        if "laplace" in case and name.endswith("loadings"):
+            # At a kink the subgradient spans ±1/λ0, and automatic differentiation gives one of its ends.
+            slope = np.where(
+                abs(sites[name]) < 1e-12,
+                (abs(slope) - 2 / result.model.loading_prior.spike_width(20)).clip(0),
+                slope,
+            )
+        assert abs(slope).max() < 5e-3, name
+
+
+def test_guide_simulates_data_like_the_training_data():
+    result = fitted("mom", "vi")
+    arguments = result.arguments
+    x = Predictive(result.model.program, guide=result.guide, num_samples=100)(
+        jax.random.key(0), **arguments | {"x": None}
+    )["x"]
+    assert x.shape == (100, *SMALL.x.shape)
+    assert np.corrcoef(x.mean(0).ravel(), arguments["x"].ravel())[0, 1] > 0.6
+    assert float(x.var()) == pytest.approx(arguments["x"].var(), rel=0.1)
+
+
+def test_condensed_rows_take_the_same_step():
+    result = fitted("mgp", "vi")
+    table, state = Table(*(result.arguments[name] for name in Table._fields)), result.solution.state
+    layouts = [arrange(table, condense) for condense in (True, False)]
+    assert layouts[0].bounds[-1] < len(SMALL.x) / 2 < layouts[1].bounds[-1]
+    with jax.enable_x64(True):
+        short, long = (jax.tree.leaves(step(result.model, False, rows, state, state, 0.0)) for rows in layouts)
+    for a, b in zip(short, long, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_svi_reaches_the_optimum_of_vi_in_fewer_passes(gaps):
+    work = studies(np.random.default_rng(1), [300, 2500], variables=20, shared=2, specific=1, terms=1).with_gaps(
+        gaps, 0
+    )
+    data = ms.Studies(work.frame, "study", work.terms)
+    full, stochastic = (ms.fit(ms.MultiStudyFactors(), data, m, tolerance=1e-7, batch_size=200) for m in ("vi", "svi"))
+    assert stochastic.converged
+    assert stochastic.objective.iloc[-1] == pytest.approx(full.objective.iloc[-1], abs=0.05)
+    np.testing.assert_allclose(stochastic.loadings, full.loadings, atol=0.005)
+    assert stochastic.solution.iterations < full.solution.iterations
+
+
+def test_one_compile_serves_other_values_and_study_sizes(caplog):
+    first, second = (bands(np.random.default_rng(seed), 120, 200, batches=3) for seed in (0, 1))
+    assert (np.bincount(first.study) != np.bincount(second.study)).any()
+    caplog.clear()
+    with jax.log_compiles():
+        for work in first, second:
+            result = fit(ms.FactorRegression(), work)
+            result.corrected()
+    assert len([record for record in caplog.records if record.message.startswith("Compiling")]) == 1
+
+
+def test_stopping_early_is_reported():
+    with pytest.warns(ms.ConvergenceWarning, match="max_iterations"):
+        result = ms.fit(ms.MultiStudyFactors(), ms.Studies(SMALL.frame, "study", SMALL.terms), max_iterations=3)
+    assert not result.converged
+    assert "NO: stopped" in result.summary()
+
+
+@pytest.mark.parametrize(
+    ("prior", "method", "message"), [("flat", "vi", "no proper posterior"), ("mom", "map", "'vi' or")]
+)
+def test_wrong_method_lists_the_right_ones(prior, method, message):
+    with pytest.raises(ValueError, match=message):
+        fit(ms.FactorRegression(prior), SMALL, method)

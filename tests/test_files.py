@@ -1,0 +1,97 @@
+"""Files as people save them give the same data as a clean one, or a message that names the cause."""
+
+import gzip
+
+import numpy as np
+import pytest
+
+import multistudy as ms
+
+CLEAN = "id,batch,age,a,b\n007,NA,30.5,1.5,-2.25\n08,None,41,,3\n9,NA,52.5,0.125,4e-3\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+ALIKE = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "tabs with decimal commas": SEMICOLONS.replace(";", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "semicolons with decimal commas": SEMICOLONS,
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n"),
+    "title": "Expression, by batch\nExported today\n\n" + CLEAN,
+    "title from a spreadsheet": "Expression;;;;\n;;;;\n" + SEMICOLONS,
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "quoted": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()),
+    "spaces": CLEAN.replace(",", ", "),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "NA": CLEAN.replace(",,", ",NA,"),
+    "n/a with decimal commas": SEMICOLONS.replace(";;", ";n/a;"),
+    "capitals": CLEAN.replace("id,batch,age", "ID,Batch,Age"),
+    "minus sign": CLEAN.replace("-2", "−2"),
+}
+
+
+def read(tmp_path, content, name="table.csv", **options):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return ms.read(path, **{"study": "batch", "covariates": ["age"], "id": "id"} | options)
+
+
+def assert_clean(data):
+    assert list(data.index) == ["007", "08", "9"]
+    assert list(data.studies[data.study]) == ["NA", "None", "NA"]
+    assert list(data.variables) == ["a", "b"]
+    np.testing.assert_array_equal(
+        np.c_[data.design, data.x], [[30.5, 1.5, -2.25], [41, np.nan, 3], [52.5, 0.125, 0.004]]
+    )
+
+
+@pytest.mark.parametrize("name", ALIKE)
+def test_same_as_the_clean_file(tmp_path, name):
+    assert_clean(read(tmp_path, ALIKE[name]))
+
+
+def test_compression_and_encodings(tmp_path):
+    assert_clean(read(tmp_path, gzip.compress(CLEAN.encode()), "table.csv.gz"))
+    assert_clean(read(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16"))
+
+
+@pytest.mark.parametrize("header", [",batch", "batch"])
+def test_an_unnamed_first_column_names_the_rows(tmp_path, header):
+    assert_clean(read(tmp_path, CLEAN.replace("id,batch", header), id=None))
+
+
+def test_very_wide_lines(tmp_path):
+    text = ",".join(f"probe_{j}" for j in range(15_000)) + "\n" + ("1.5," * 14_999 + "2\n") * 2
+    assert read(tmp_path, text, study=None, covariates=None, id=None).x.shape == (2, 15_000)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty|no table"),
+        ("id,batch,age,a\n", "no rows"),
+        ("just some words\nand more\n", "no table"),
+        ("1.5,2.5\n3.5,4.5\n", "header"),
+        (CLEAN.replace("a,b", "a,a"), "more than once: 'a'"),
+        (CLEAN.replace("a,b", ",b"), "no name"),
+        (CLEAN.replace("-2.25", "oops"), "'oops' in row '007', column 'b'"),
+        (SEMICOLONS.replace("-2,25", "oops"), "1 cell is not a number: 'oops'"),
+        (CLEAN.replace("-2.25", "inf"), "infinite"),
+        (CLEAN.replace("-2.25", '"1,234"'), "ambiguous: '1,234'"),
+        (SEMICOLONS.replace("-2,25", "1.234"), "point.*'1.234'"),
+        (CLEAN + "10,NA,1,2,3,4\n", "line 5"),
+        (CLEAN + "10,NA,1,2", "[Ll]ine 5"),
+        (CLEAN.replace("None", "Málaga").encode("cp1252"), "UTF-8"),
+    ],
+)
+def test_faults_are_named(tmp_path, content, message):
+    with pytest.raises(ms.DataError, match=message):
+        read(tmp_path, content)
+
+
+def test_unreadable_files(tmp_path):
+    with pytest.raises(ms.DataError, match="No such file"):
+        ms.read(tmp_path / "absent.csv")
+    with pytest.raises(ms.DataError, match="Can't read"):
+        read(tmp_path, gzip.compress(CLEAN.encode())[:-12], "cut.csv.gz")
