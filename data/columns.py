@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -25,7 +26,7 @@ def as_list(names: Names) -> list[Any]:
 
 def loose(name: object) -> str:
     """A name without the differences of case and spacing that people don't intend."""
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
 def find(columns: pd.Index, names: Names, role: str) -> list[Any]:
@@ -62,7 +63,7 @@ def levels(column: pd.Series) -> pd.Index:
         found = sorted(column.unique(), key=_natural)
     alike = defaultdict(list)
     for label in found:
-        alike[re.sub(r"(?<=\d)\.0+$", "", loose(label))].append(label)
+        alike[re.sub(r"(?<=\d)\.0+$|[.\x00]+$", "", loose(label))].append(label)
     if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
         raise DataError(
             f"Column {column.name!r} has labels that differ only in spelling: {'; '.join(twins[:5])}. "
@@ -90,7 +91,7 @@ def encode(column: pd.Series, known: pd.Index) -> np.ndarray:
 def parse(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Cells of any type as floats, and which of them hold something that is not a number."""
     text = cells.astype(object).map(lambda cell: int(cell) if isinstance(cell, bool | np.bool_) else cell)
-    text = text.astype(str).str.strip().str.replace("−", "-")
+    text = text.astype(str).str.normalize("NFKC").str.strip().str.replace("−", "-")
     values = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
     missing = cells.isna() | text.str.casefold().isin([word.casefold() for word in MISSING])
     return values, np.isnan(values) & ~missing.to_numpy()

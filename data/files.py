@@ -104,7 +104,7 @@ def _read_body(
 ) -> pd.DataFrame:
     names = np.array(header.names, object)
     verbatim = np.isin(names, [*labels, *covariates, ""])
-    parse: Callable[..., pd.DataFrame] = partial(
+    parse: Callable[..., Any] = partial(
         pd.read_csv,
         path,
         encoding=encoding,

@@ -44,6 +44,7 @@ def with_cell(column, value):
         (with_cell("age", np.nan), {}, "'age' is empty in 1 row: 'r4'.*drop_unlabelled"),
         (with_cell("batch", " "), {}, "'batch' is empty in 1 row: 'r4'.*drop_unlabelled"),
         (with_cell("batch", "S2 "), {}, "'s2' and 'S2 '"),
+        (with_cell("batch", "ｓ2."), {}, "differ only in spelling"),
         (with_cell("batch", "alone"), {}, "fewer than two rows.*'alone'"),
         (FRAME.assign(age=FRAME["batch"] == "s2"), {}, "constant within every study: 'age'"),
         (FRAME.assign(months=FRAME["age"] * 12 + 1), {"covariates": ["age", "months"]}, "'age', 'months'"),

@@ -120,7 +120,7 @@ class Moves:
         gain = self.rows.sizes[:, None] * (values - 1 - np.log(values))
         study, axis = divmod(int(gain.argmax()), len(shared))
         if gain[study, axis] > 10 + len(shared) ** 2:  # beyond chance
-            mix = directions[study, :, axis]
+            mix = np.asarray(directions[study, :, axis])
             column, rest = proposals.split_off(shared, mix)
             for s in np.flatnonzero(room):
                 specific[s] = np.vstack([specific[s], np.sqrt(mix @ covariances[s] @ mix) * column])
