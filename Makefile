@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SOURCE := api data diagnostics inference models
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-long lint examples bench bench-accuracy bench-speed bench-heldout install
+.PHONY: demo test test-long lint examples bench bench-accuracy bench-speed bench-heldout bench-graphs install
 
 demo: install
 	$(BIN)/multistudy demo
@@ -24,9 +24,9 @@ lint: install
 examples: install
 	for example in examples/*.py; do $(BIN)/python $$example || exit 1; done
 
-bench: bench-accuracy bench-speed bench-heldout
+bench: bench-accuracy bench-speed bench-heldout bench-graphs
 
-bench-accuracy bench-speed bench-heldout: bench-%: install
+bench-accuracy bench-speed bench-heldout bench-graphs: bench-%: install
 	$(INSTALL) '.[bench]'
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 

@@ -10,18 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .data import DataError, Studies, datasets, read
+    from .factor.results import FactorFit
     from .fitting import ConvergenceWarning, fit
+    from .ising.results import GraphFit
     from .models import (
         FactorRegression,
         FlatPrior,
         GammaProcessPrior,
+        GraphPrior,
+        Ising,
         LaplaceMOM,
+        MRFEdgePrior,
+        MultiIsing,
         MultiStudyFactors,
         NormalMOM,
         SpikeAndSlab,
         SpikeSlabPrior,
     )
-    from .results import FactorFit
 
 __all__ = [
     "ConvergenceWarning",
@@ -30,7 +35,12 @@ __all__ = [
     "FactorRegression",
     "FlatPrior",
     "GammaProcessPrior",
+    "GraphFit",
+    "GraphPrior",
+    "Ising",
     "LaplaceMOM",
+    "MRFEdgePrior",
+    "MultiIsing",
     "MultiStudyFactors",
     "NormalMOM",
     "SpikeAndSlab",
@@ -45,7 +55,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and errors in the input don't wait for JAX."""
     if name in __all__:
-        for home in ("data", "models", "results", "fitting"):
+        for home in ("data", "models", "fitting"):
             if hasattr(module := import_module(f".{home}", __name__), name):
                 return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

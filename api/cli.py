@@ -28,6 +28,14 @@ app = typer.Typer(
 class Model(StrEnum):
     REGRESSION = "factor-regression"
     MULTI_STUDY = "multi-study-factors"
+    ISING = "multi-ising"
+
+
+MODELS = {  # each one's class, and the options that are its own
+    Model.REGRESSION: ("FactorRegression", {"prior", "factors"}),
+    Model.MULTI_STUDY: ("MultiStudyFactors", {"prior", "shared", "specific"}),
+    Model.ISING: ("MultiIsing", {"likelihood", "linked"}),
+}
 
 
 def _data(text: str, metavar: str | None = None) -> Any:
@@ -44,7 +52,9 @@ Columns = list[str] | None
 
 @app.command()
 def fit(
-    model: Annotated[Model, typer.Argument(metavar="MODEL", help="factor-regression or multi-study-factors.")],
+    model: Annotated[
+        Model, typer.Argument(metavar="MODEL", help="factor-regression, multi-study-factors or multi-ising.")
+    ],
     file: Annotated[Path, typer.Argument(help="A CSV or TSV table with one row per sample.")],
     out: Out,
     study: Annotated[str | None, _data("The column that names each row's study or batch.", "COL")] = None,
@@ -53,6 +63,7 @@ def fit(
     ignore: Annotated[Columns, _data("Columns to leave out.", "A,B")] = None,
     variables: Annotated[Columns, _data("Columns to model; by default, all the others.", "A,B")] = None,
     categorical: Annotated[Columns, _data("Covariates whose numbers are categories.", "A,B")] = None,
+    coding: Annotated[Columns, _data("What each answer stands for; nothing means missing.", "1=1,2=0,9=")] = None,
     transform: Annotated[str | None, _data("For counts and skewed amounts.", "log1p")] = None,
     drop_unlabelled: Annotated[
         bool,
@@ -63,14 +74,19 @@ def fit(
     factors: Annotated[int | None, _fitting("factor-regression: the most factors.")] = None,
     shared: Annotated[int | None, _fitting("multi-study-factors: the most shared factors.")] = None,
     specific: Annotated[int | None, _fitting("multi-study-factors: the most factors of one study.")] = None,
-    method: Annotated[str | None, _fitting("vi (the default), svi or em.")] = None,
-    seed: Annotated[int, _fitting("For the starting values.")] = 0,
+    likelihood: Annotated[str | None, _fitting("multi-ising: auto, exact or pseudo.")] = None,
+    linked: Annotated[bool | None, _fitting("multi-ising: whether groups may be related.")] = None,
+    method: Annotated[str | None, _fitting("vi (the default), svi or em; multi-ising: gibbs, vi or nuts.")] = None,
+    chains: Annotated[int, _fitting("The number of a sampler's chains.")] = 4,
+    draws: Annotated[int | None, _fitting("The length of each chain.")] = None,
+    seed: Annotated[int, _fitting("For everything that is random.")] = 0,
     max_iterations: Annotated[int, _fitting("The most iterations in all.")] = 10_000,
 ) -> None:
     """Fit a model to a table, print a summary, and write the results."""
     given = {"prior": prior, "factors": factors, "shared": shared, "specific": specific}
+    given |= {"likelihood": likelihood, "linked": linked}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if foreign := settings.keys() & ({"shared", "specific"} if model is Model.REGRESSION else {"factors"}):
+    if foreign := settings.keys() - MODELS[model][1]:
         raise typer.BadParameter(f"{model} takes no --{min(foreign)}.")
     with _progress() as show:
         from .output import prepare
@@ -83,6 +99,9 @@ def fit(
             "categorical": categorical,
         }
         roles: dict[str, Any] = {role: _split(names) for role, names in lists.items()}
+        roles["coding"] = {
+            answer: code or None for answer, _, code in (pair.rpartition("=") for pair in _split(coding) or ())
+        }
         data = ms.read(
             file,
             study,
@@ -93,8 +112,8 @@ def fit(
             **roles,
         )
         prepare(out, file)
-        kind = ms.FactorRegression if model is Model.REGRESSION else ms.MultiStudyFactors
-        text = _run(kind(**settings), data, out, show, method=method, seed=seed, max_iterations=max_iterations)
+        engine: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations, "chains": chains, "draws": draws}
+        text = _run(getattr(ms, MODELS[model][0])(**settings), data, out, show, method=method, **engine)
     typer.echo(text)
 
 

@@ -2,25 +2,29 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any, overload
 
 import jax
-import numpy as np
 
+from .base import Fit, Options
 from .data import DataError, Studies
-from .data.errors import listing
-from .data.scaling import Scaling, learn_scaling
-from .inference.factor import SHARED, SPECIFIC, TOLERANCE, limits_of, solve
-from .inference.loop import Budget
-from .models import FactorModel
-from .results import FactorFit, standardised
+from .factor.fitting import factor_methods, fit_factors
+from .factor.results import FactorFit
+from .ising.fitting import ISING_METHODS, fit_graphs
+from .ising.results import GraphFit
+from .models import FactorModel, MultiIsing
 
 
 class ConvergenceWarning(UserWarning):
     """An engine stopped before it had converged."""
 
 
-def fit(
-    model: FactorModel,
+@overload
+def fit(model: FactorModel, data: Studies, method: str | None = None, **options: Any) -> FactorFit: ...
+@overload
+def fit(model: MultiIsing, data: Studies, method: str | None = None, **options: Any) -> GraphFit: ...
+def fit(  # type: ignore[misc]  # the overloads' **options stand for the keywords here
+    model: FactorModel | MultiIsing,
     data: Studies,
     method: str | None = None,
     *,
@@ -28,50 +32,46 @@ def fit(
     max_iterations: int = 10_000,
     tolerance: float | None = None,
     batch_size: int = 512,
+    chains: int = 4,
+    draws: int | None = None,
+    warmup: int | None = None,
     progress: Callable[[str], None] | None = None,
-) -> FactorFit:
+) -> Fit:
     """Fit a model.
 
     Args:
-        model: Such as `FactorRegression()` or `MultiStudyFactors()`.
+        model: `FactorRegression()`, `MultiStudyFactors()` or `MultiIsing()`.
         data: From `Studies` or `read`.
-        method: "vi" (the default), "svi" or "em". The flat prior takes "em" only, and defaults to it.
-        seed: For the starting values, the minibatches and the draws in `idata`.
-        max_iterations: The most iterations in all, the search for the numbers of factors included.
-        tolerance: The gain in the objective, per iteration and parameter, below which to stop.
+        method: For factor models, "vi" (the default), "svi" or "em"; the flat prior takes "em" only.
+            For `MultiIsing`, "gibbs" (the default), "vi" or "nuts".
+        seed: For the starting values and everything else that is random.
+        max_iterations: The most iterations of "vi", "svi" or "em", the search for the ranks included.
+        tolerance: When those stop. For factor models, the gain in the objective per iteration and
+            parameter; for `MultiIsing`, the largest change in a coupling or a probability.
         batch_size: The rows in one minibatch of "svi".
-        progress: Called with a line of text after each iteration, such as `print`.
+        chains: The number of a sampler's chains.
+        draws: The length of each chain. By default "gibbs" goes on until the chains agree.
+        warmup: The steps to discard first.
+        progress: Called with a line of text as the work goes on, such as `print`.
     """
-    if not isinstance(model, FactorModel):
+    if not isinstance(model, FactorModel | MultiIsing):
         raise TypeError(f"The first argument must be a model, such as FactorRegression(), not {model!r:.80}.")
     if not isinstance(data, Studies):
         raise DataError(f"Expected data from Studies(frame, study=...) or read(...), not a {type(data).__name__}.")
-    methods = ["em"] if model.flat else list(TOLERANCE)
+    methods = ISING_METHODS if isinstance(model, MultiIsing) else factor_methods(model)
     method = methods[0] if method is None else method
     if method not in methods:
-        reason = "The flat prior has no proper posterior, so " if model.flat else "For this model, "
-        raise ValueError(f"{reason}method must be {' or '.join(map(repr, methods))}, not {method!r}.")
-    if min(max_iterations, batch_size) < 1 or not (tolerance is None or tolerance > 0) or seed < 0:
-        raise ValueError("max_iterations, batch_size and tolerance must be positive, and seed not negative.")
+        reason = "The flat prior has no proper posterior, so" if len(methods) == 1 else "For this model,"
+        raise ValueError(f"{reason} method must be {' or '.join(map(repr, methods))}, not {method!r}.")
+    options = Options(seed, max_iterations, tolerance, batch_size, chains, draws, warmup, progress or (lambda _: None))
 
-    scaling = learn_scaling(data)
-    if model.flat:
-        _require_room(model, data, scaling)
-    budget = Budget(max_iterations, progress) if progress else Budget(max_iterations)
     with jax.enable_x64(True):
-        solution = solve(model, standardised(data, scaling), method, budget, seed, tolerance, batch_size)
-    if not solution.converged:
-        message = f"{method} had not converged after {solution.iterations:,} iterations. Raise max_iterations."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return FactorFit(model, data, method, seed, scaling, solution)
-
-
-def _require_room(model: FactorModel, data: Studies, scaling: Scaling) -> None:
-    """Refuse exact numbers of factors that the data are too small to hold."""
-    sizes = np.bincount(data.study[~np.isnan(data.x).all(1)])
-    limits = limits_of(model, sizes, int(scaling.modelled.sum()), data.design.shape[1])
-    for index, kind in (SHARED, "factors"), (SPECIFIC, "specific factors"):
-        least, most = limits[index]
-        if (most < least).any():
-            where = f"Studies {listing(data.studies[most < least])}" if index == SPECIFIC else "These data"
-            raise DataError(f"{where} can hold at most {most.min()} {kind}, not {least}. Ask for fewer.")
+        result: Fit = (
+            fit_graphs(model, data, method, options)
+            if isinstance(model, MultiIsing)
+            else fit_factors(model, data, method, options)
+        )
+    if not result.converged:
+        mend = "draws" if method in ("gibbs", "nuts") else "max_iterations"
+        warnings.warn(f"{method} has not converged. See summary(), and raise {mend}.", ConvergenceWarning, stacklevel=2)
+    return result

@@ -1,19 +1,13 @@
 """Writing a fit's tables and report into a folder, without harming what is already there."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import pandas as pd
-
+from .base import Fit
 from .data.errors import DataError, listing
-
-if TYPE_CHECKING:
-    from .results import FactorFit
 
 TABLES = (
     "loadings",
@@ -25,6 +19,9 @@ TABLES = (
     "inclusion",
     "specific_loadings",
     "specific_scores",
+    "edges",
+    "relatedness",
+    "differences",
 )
 FILES = ("report.html", *(f"{name}.csv" for name in TABLES))
 SIGNATURE = b'<meta name="generator" content="multistudy">'
@@ -53,37 +50,17 @@ def staged(folder: Path) -> Iterator[Path]:
             path.replace(folder / path.name)
 
 
-def write_report(fit: "FactorFit", path: str | os.PathLike[str], credit: str = "") -> None:
-    from .report import report_page
-
-    with staged(Path(path).parent) as scratch:
-        (scratch / Path(path).name).write_text(report_page(fit, credit), encoding="utf-8")
-
-
-def write_results(fit: "FactorFit", folder: Path, credit: str = "") -> list[str]:
+def write_results(fit: Fit, folder: Path, credit: str = "") -> list[str]:
     """Replace any earlier results in `folder`, and return the names of the files."""
-    tables = {f"{name}.csv": table for name, table in _tables(fit).items()}
+    tables = {f"{name}.csv": table for name, table in fit.tables().items()}
     with staged(folder) as scratch:
-        write_report(fit, scratch / FILES[0], credit)
+        fit.report(scratch / FILES[0], credit)
         for name, table in tables.items():
             table = table.rename(index=_as_text, columns=_as_text)
             table.to_csv(scratch / name, index_label=[_as_text(label or "row") for label in table.index.names])
     for stale in set(FILES[1:]) - set(tables):
         (folder / stale).unlink(missing_ok=True)
     return [FILES[0], *tables]
-
-
-def _tables(fit: "FactorFit") -> dict[str, pd.DataFrame]:
-    tables = {"loadings": fit.loadings, "scores": fit.scores(), "corrected": fit.corrected()}
-    tables |= {"noise": fit.noise, "variance_explained": fit.variance_explained}
-    if fit.data.coding.levels:
-        tables["coefficients"] = fit.coefficients
-    if fit.model.loading_prior.sparse:
-        tables["inclusion"] = fit.inclusion
-    if fit.model.counts[1] != 0:
-        tables["specific_loadings"] = pd.concat(fit.specific_loadings, names=["study"])
-        tables["specific_scores"] = pd.concat(fit.specific_scores(), names=["study"])
-    return tables
 
 
 def _as_text(label: object) -> object:

@@ -24,13 +24,13 @@ def is_categorical(column: pd.Series) -> bool:
 
 
 @dataclass(frozen=True)
-class Coding:
+class Terms:
     """Each covariate's levels, or None for a numeric one. The first level is the reference."""
 
     levels: Mapping[Any, pd.Index | None]
 
     @classmethod
-    def learn(cls, frame: pd.DataFrame, categorical: list[Hashable]) -> "Coding":
+    def learn(cls, frame: pd.DataFrame, categorical: list[Hashable]) -> "Terms":
         coding = {name: levels(frame[name]) if name in categorical else None for name in frame.columns}
         for name, found in coding.items():
             if found is not None and not 1 < len(found) <= max(len(frame) // 2, 2):

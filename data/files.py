@@ -51,7 +51,9 @@ def read(
         require_unique(columns, "column names")
         labels = find(columns, study, "study") + find(columns, id, "id")
         labels += find(columns, options.get("categorical"), "covariate")
-        frame = _read_body(path, encoding, header, labels, find(columns, covariates, "covariate"))
+        # "None" can be a category or an answer, so these columns are left for `Studies` to read.
+        worded = list(columns) if options.get("coding") else find(columns, covariates, "covariate")
+        frame = _read_body(path, encoding, header, labels, worded)
     except UnicodeError as error:
         raise DataError(
             f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as 'CSV UTF-8', "
@@ -100,10 +102,10 @@ def _find_header(path: str | os.PathLike[str], encoding: str, wanted: list[Hasha
 
 
 def _read_body(
-    path: str | os.PathLike[str], encoding: str, header: Header, labels: list[str], covariates: list[str]
+    path: str | os.PathLike[str], encoding: str, header: Header, labels: list[str], worded: list[str]
 ) -> pd.DataFrame:
     names = np.array(header.names, object)
-    verbatim = np.isin(names, [*labels, *covariates, ""])
+    verbatim = np.isin(names, [*labels, *worded, ""])
     parse: Callable[..., Any] = partial(
         pd.read_csv,
         path,

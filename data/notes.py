@@ -7,11 +7,14 @@ from .scaling import Scaling
 from .studies import Studies
 
 
+def dropped_notes(data: Studies) -> list[str]:
+    rows = count(len(data.dropped), "row")
+    return [f"Dropped {rows} with no study or covariate: {listing(data.dropped)}."] if len(data.dropped) else []
+
+
 def data_notes(data: Studies, scaling: Scaling) -> list[str]:
     """Sentences on dropped rows, missing cells, constant variables and skew."""
-    notes, missing = [], np.isnan(data.x)
-    if len(data.dropped):
-        notes.append(f"Dropped {count(len(data.dropped), 'row')} with no study or covariate: {listing(data.dropped)}.")
+    notes, missing = dropped_notes(data), np.isnan(data.x)
     if missing.any():
         notes.append(f"{count(int(missing.sum()), 'empty cell')} ({missing.mean():.1%}) left out of the likelihood.")
     if (empty := missing.all(1)).any():

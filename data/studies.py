@@ -1,17 +1,20 @@
 """A table of several studies, checked and ready to fit."""
 
 import copy
-from collections.abc import Hashable
-from typing import Self
+from collections.abc import Hashable, Mapping
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from .answers import apply_codes, learn_codes
 from .columns import Names, blank, encode, find, levels, numbers, refuse_cells, require_unique
-from .covariates import Coding, is_categorical, lacking
+from .covariates import Terms, is_categorical, lacking
 from .errors import DataError, count, listing
 
-NOT_A_VARIABLE = "Name a column that isn't a variable as `study`, `id`, a covariate or under `ignore`."
+NOT_A_VARIABLE = (
+    "Name a column that isn't a variable as `study`, `id`, a covariate or under `ignore`; for answers, give a `coding`."
+)
 
 
 class Studies:
@@ -25,6 +28,9 @@ class Studies:
         id: The column that names the rows. By default, the frame's index does.
         ignore: Columns to leave out.
         categorical: Covariates to take as categories although they hold numbers.
+        coding: The number that each answer stands for, with None for missing, such as
+            {1: 1, 2: 0, 9: None}; or such a mapping for each of some variables. Columns of yes and
+            no, or true and false, need none.
         transform: "log1p" to model log(1 + x), for counts and skewed amounts.
         drop_unlabelled: Whether to drop the rows that lack a study or a covariate, or refuse them.
 
@@ -45,6 +51,7 @@ class Studies:
         id: Hashable | None = None,
         ignore: Names = None,
         categorical: Names = None,
+        coding: Mapping[Any, Any] | None = None,
         transform: str | None = None,
         drop_unlabelled: bool = False,
     ) -> None:
@@ -68,7 +75,8 @@ class Studies:
         self._labels = roles["study"] + roles["covariate"]
         frame = self._labelled(frame, drop_unlabelled)
         self.studies = pd.Index(["all"]) if self.study_column is None else levels(frame[self.study_column])
-        self.coding = Coding.learn(frame[roles["covariate"]], self._categorical)
+        self.terms = Terms.learn(frame[roles["covariate"]], self._categorical)
+        self.codes = learn_codes(frame[self.variables], coding)
         self._take(frame)
 
     def like(self, frame: pd.DataFrame) -> Self:
@@ -110,8 +118,8 @@ class Studies:
         return frame.loc[~unlabelled] if unlabelled.any() else frame
 
     def _take(self, frame: pd.DataFrame) -> None:
-        cells = frame[self.variables]
-        self.index, self.design = frame.index, self.coding.apply(frame)
+        cells = apply_codes(frame[self.variables], self.codes)
+        self.index, self.design = frame.index, self.terms.apply(frame)
         self.study = np.zeros(len(frame), int)
         if self.study_column is not None:
             self.study = encode(frame[self.study_column], self.studies)
@@ -130,7 +138,7 @@ class Studies:
         parts = [
             (len(self.x), "row"),
             (len(self.variables), "variable"),
-            (len(self.coding.levels), "covariate"),
+            (len(self.terms.levels), "covariate"),
         ]
         return f"Studies({count(len(self.studies), 'study', 'studies')}, {', '.join(count(*part) for part in parts)})"
 

@@ -8,6 +8,8 @@ import pandas as pd
 from arviz_base import from_dict
 from xarray import DataTree
 
+FEATURE = "feature"  # the variables' dimension: ArviZ's summary fails on one called "variable"
+
 
 class Labelled(NamedTuple):
     """An array, and the names of its axes after any chain and draw."""

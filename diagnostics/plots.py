@@ -23,7 +23,7 @@ styled = mpl.rc_context(
 )
 
 
-def _short(labels: pd.Index | list[Hashable]) -> list[str]:
+def short(labels: pd.Index | list[Hashable]) -> list[str]:
     return [text if len(text := str(label)) <= 28 else f"{text[:13]}…{text[-14:]}" for label in labels]
 
 
@@ -49,9 +49,9 @@ def loadings_map(panels: Mapping[str, pd.DataFrame], most: int = 70) -> Figure:
         image = ax.imshow(panel.loc[shown], cmap=SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
         ax.set_xticks(range(panel.shape[1]), list(panel.columns), fontsize=8)
         ax.tick_params(top=False, labeltop=True, length=0)
-        ax.set_title(_short([name])[0], fontsize=9)
+        ax.set_title(short([name])[0], fontsize=9)
         ax.spines[:].set(visible=True, color="0.7")
-    axes[0].set_yticks(range(len(shown)), _short(shown), fontsize=8)
+    axes[0].set_yticks(range(len(shown)), short(shown), fontsize=8)
     figure.colorbar(image, ax=axes, shrink=min(1, 2.5 / size[1]), label="loading (standard deviations)")
     return figure
 
@@ -59,7 +59,7 @@ def loadings_map(panels: Mapping[str, pd.DataFrame], most: int = 70) -> Figure:
 def _scatter(ax: Axes, points: pd.DataFrame, groups: pd.Series, legend: bool) -> None:
     keep = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]
     xy, groups = points.to_numpy()[keep], groups.iloc[keep]
-    area, name = float(np.clip(3000 / len(keep), 5, 36)), _short([groups.name])[0]
+    area, name = float(np.clip(3000 / len(keep), 5, 36)), short([groups.name])[0]
     if not isinstance(groups.dtype, pd.CategoricalDtype):
         dots = ax.scatter(xy[:, 0], xy[:, 1], s=area, c=groups.to_numpy(), cmap="viridis", linewidths=0)
         if legend:
@@ -77,7 +77,7 @@ def _scatter(ax: Axes, points: pd.DataFrame, groups: pd.Series, legend: bool) ->
                 "frameon": False,
                 "markerscale": 6 / area**0.5,
             }
-            ax.legend(handles, _short(labels), title=name, alignment="left", **place)
+            ax.legend(handles, short(labels), title=name, alignment="left", **place)
     ax.set(xlabel=points.columns[0], ylabel=points.columns[1])
 
 
@@ -107,7 +107,7 @@ def variance_bars(shares: pd.DataFrame, factors: pd.Index) -> Figure:
         colour = fixed.get(str(name)) or next(others)
         ax.barh(range(len(shares)), share, left=left, color=colour, edgecolor="white", label=name)
         left += share.to_numpy()
-    ax.set_yticks(range(len(shares)), _short(shares.index))
+    ax.set_yticks(range(len(shares)), short(shares.index))
     ax.set(xlim=(0, 1), ylim=(len(shares) - 0.5, -0.5), xlabel="share of the variance within the study")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside upper center", ncols=9, frameon=False, columnspacing=1.2, handlelength=1.2)

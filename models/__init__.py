@@ -1,7 +1,9 @@
 """NumPyro programs, their priors and their custom distributions. Everything here works on arrays."""
 
+from .binary import Ising, MRFEdgePrior
 from .distributions import LaplaceMOM, NormalMOM, SpikeAndSlab
 from .factor import FactorModel, FactorRegression, MultiStudyFactors
+from .ising import GraphPrior, MultiIsing
 from .priors import FlatPrior, GammaProcessPrior, NormalPrior, Prior, SpikeSlabPrior
 
 __all__ = [
@@ -9,7 +11,11 @@ __all__ = [
     "FactorRegression",
     "FlatPrior",
     "GammaProcessPrior",
+    "GraphPrior",
+    "Ising",
     "LaplaceMOM",
+    "MRFEdgePrior",
+    "MultiIsing",
     "MultiStudyFactors",
     "NormalMOM",
     "NormalPrior",

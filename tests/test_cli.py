@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from graphs import trees
 from workloads import studies
 
 import multistudy as ms
@@ -61,6 +62,17 @@ def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
 
     assert run("fit", "factor-regression", *ARGUMENTS, "--factors", "0").returncode == 0
     assert not (tmp_path / "out/specific_loadings.csv").exists()
+
+
+def test_multi_ising_with_a_coding(run, tmp_path):
+    frame, truth = trees(np.random.default_rng(0), 5, 800, [0, 1])
+    frame.iloc[:, :5] = 2 - frame.iloc[:, :5]
+    frame.iloc[0, 0] = 9
+    frame.to_csv(tmp_path / "survey.csv", index=False)
+    done = run("fit", "multi-ising", "survey.csv", "--study", "group", "--coding", "1=1,2=0,9=", "--out", "out")
+    assert done.returncode == 0, done.stderr
+    assert "2 is no and 1 is yes" in done.stdout
+    assert list(pd.read_csv(tmp_path / "out/edges.csv")["verdict"] == "present") == list(truth.ravel())
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 from ...models import FactorModel
 from ..loop import Budget
 from .moves import Moves
-from .rows import Table, arrange
+from .rows import Rows, Table, arrange
 from .search import Candidate, Search
 from .solution import Solution
 from .state import SHARED, SPECIFIC, State
@@ -31,8 +31,8 @@ def solve(
 ) -> Solution:
     """Find the numbers of factors, and then fit to convergence."""
     tolerance, point = TOLERANCE[method] if tolerance is None else tolerance, method == "em"
-    moves = Moves(model, arrange(table, condense=method != "svi"), np.random.default_rng(seed))
-    rows = jax.device_put(moves.rows)
+    moves, rows = _prepare(model, table, seed, condense=method != "svi")
+    del table  # the largest array here, and the rows hold all of it
     # A posterior mode can't weigh one rank against another, so EM takes its ranks from the ELBO.
     search = Search(moves, partial(step, model, model.flat, rows), budget)
     if method == "svi":
@@ -50,10 +50,16 @@ def with_spare_columns(solution: Solution, table: Table, budget: Budget, seed: i
     The ELBO understates the evidence for weak factors, and the posterior averages over them where
     the search must say yes or no. Columns that the data don't support shrink away.
     """
-    moves = Moves(solution.model, arrange(table), np.random.default_rng(seed))
-    search = Search(moves, partial(step, solution.model, False, jax.device_put(moves.rows)), budget)
+    moves, rows = _prepare(solution.model, table, seed, condense=True)
+    search = Search(moves, partial(step, solution.model, False, rows), budget)
     state = moves.grow(solution.state, SHARED, max(8, solution.state.ranks[0] // 2))
     return _solution(search, search.climb(moves.grow(state, SPECIFIC, 2), 10 * TOLERANCE["vi"]), False)
+
+
+def _prepare(model: FactorModel, table: Table, seed: int, condense: bool) -> tuple[Moves, Rows]:
+    """The rows on the device, and moves that read them from NumPy. On a CPU the two share their memory."""
+    rows = jax.device_put(arrange(table, condense))
+    return Moves(model, jax.tree.map(np.asarray, rows), np.random.default_rng(seed)), rows
 
 
 def _as_point(fit: Candidate) -> State:

@@ -1,7 +1,6 @@
 """The results of a factor model, labelled and in the data's own units."""
 
 import math
-import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,17 +10,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from .data import Studies
-from .data.scaling import Scaling
-from .diagnostics.align import orientation
-from .inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, Table, with_spare_columns
-from .inference.loop import Budget
-from .models import FactorModel
+from ..base import Description, Fit, NewRows
+from ..data import Studies
+from ..data.scaling import Scaling
+from ..diagnostics.align import orientation
+from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, Table, with_spare_columns
+from ..inference.loop import Budget
+from ..models import FactorModel
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-NewRows = pd.DataFrame | None
+    from ..diagnostics.page import Section
 
 
 def standardised(data: Studies, scaling: Scaling) -> Table:
@@ -42,8 +42,8 @@ class Factors(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FactorFit:
-    """A fitted factor model. Tables keep the labels, row order and units of the data.
+class FactorFit(Fit):
+    """A fitted factor model.
 
     Methods that take `new` accept a DataFrame with the training columns, whose rows belong to studies
     that the fit has seen. Without it they describe the training rows. After `transform="log1p"`,
@@ -51,9 +51,6 @@ class FactorFit:
     """
 
     model: FactorModel
-    data: Studies
-    method: str
-    seed: int
     scaling: Scaling
     solution: Solution
 
@@ -67,20 +64,27 @@ class FactorFit:
         """The ELBO, or EM's log density, over the last iterations, on the standardised scale."""
         return pd.Series(self.solution.trace, name="objective").rename_axis("iteration")
 
-    def summary(self) -> str:
-        """What was fitted, to what, whether to trust it, and what to try next."""
-        from .summary import summarise
+    def describe(self) -> Description:
+        from .summary import describe
 
-        return summarise(self)
+        return describe(self)
 
-    def __repr__(self) -> str:
-        return self.summary()
+    def sections(self) -> list["Section"]:
+        from .report import sections
 
-    def report(self, path: str | os.PathLike[str], credit: str = "") -> None:
-        """Write one self-contained HTML page, with `credit` for the data at its foot."""
-        from .output import write_report
+        return sections(self)
 
-        write_report(self, path, credit)
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"loadings": self.loadings, "scores": self.scores(), "corrected": self.corrected()}
+        tables |= {"noise": self.noise, "variance_explained": self.variance_explained}
+        if self.data.design.shape[1]:
+            tables["coefficients"] = self.coefficients
+        if self.model.loading_prior.sparse:
+            tables["inclusion"] = self.inclusion
+        if self.model.counts[1] != 0:
+            tables["specific_loadings"] = pd.concat(self.specific_loadings, names=["study"])
+            tables["specific_scores"] = pd.concat(self.specific_scores(), names=["study"])
+        return tables
 
     # Parameters
 

@@ -1,29 +1,27 @@
-"""A fit in words: what was fitted, whether to trust it, and what to try next."""
-
-import textwrap
+"""A factor fit in words: what was fitted, whether to trust it, and what to try next."""
 
 import numpy as np
 
-from .data.errors import count, listing
-from .data.notes import data_notes
-from .inference.factor import SHARED, SPECIFIC
-from .models import MultiStudyFactors
+from ..base import ENGINES, Description, by_study
+from ..data.errors import count, listing
+from ..data.notes import data_notes
+from ..inference.factor import SHARED, SPECIFIC
+from ..models import MultiStudyFactors
 from .results import FactorFit
 
-ENGINES = {"vi": "variational inference", "svi": "stochastic variational inference", "em": "EM"}
+
+def describe(fit: FactorFit) -> Description:
+    title = "Multi-study factor analysis" if isinstance(fit.model, MultiStudyFactors) else "Factor regression"
+    return Description(title, _facts(fit), _notes(fit))
 
 
-def title(fit: FactorFit) -> str:
-    return "Multi-study factor analysis" if isinstance(fit.model, MultiStudyFactors) else "Factor regression"
-
-
-def facts(fit: FactorFit) -> dict[str, str]:
+def _facts(fit: FactorFit) -> dict[str, str]:
     data, (shared, specific) = fit.data, fit.solution.state.ranks
     iterations = count(fit.solution.iterations, "iteration")
     lines = {
         "Data": f"{count(len(data.x), 'row')} × {count(len(data.variables), 'variable')}"
         + (f", as {data.transform}" if data.transform else ""),
-        "Studies": _by_study(fit, data.sizes.tolist(), "row"),
+        "Studies": by_study(data, data.sizes.tolist(), "row"),
         "Covariates": ", ".join(data.design.columns) or "none",
         "Prior": str(fit.model.prior),
         "Method": f"{ENGINES[fit.method]}, seed {fit.seed}",
@@ -34,7 +32,7 @@ def facts(fit: FactorFit) -> dict[str, str]:
         selected = fit.factors(SHARED)[0].selected
         lines["Factors"] += f", with {np.count_nonzero(selected):,} of {selected.size:,} loadings selected"
     if isinstance(fit.model, MultiStudyFactors):
-        lines["Specific"] = _by_study(fit, list(specific), "factor")
+        lines["Specific"] = by_study(data, list(specific), "factor")
     shares = fit.variance_explained.mul(data.sizes / len(data.x), axis=0).sum()
     shares = shares.groupby(lambda name: "factors" if name[0] == "F" else name, sort=False).sum()
     lines["Variance"] = ", ".join(f"{name} {share:.0%}" for name, share in shares.items()) + " (within studies)"
@@ -43,13 +41,7 @@ def facts(fit: FactorFit) -> dict[str, str]:
     return lines
 
 
-def _by_study(fit: FactorFit, numbers: list[int], unit: str) -> str:
-    if len(numbers) > 8:
-        return f"{len(numbers)} studies with {min(numbers):,} to {max(numbers):,} {unit}s each"
-    return ", ".join(f"{study} ({count(n, unit)})" for study, n in zip(fit.data.studies, numbers, strict=True))
-
-
-def notes(fit: FactorFit) -> list[str]:
+def _notes(fit: FactorFit) -> list[str]:
     result, solution = [], fit.solution
     if not fit.converged:
         result.append("The fit has not converged, and its factors may change. Raise max_iterations.")
@@ -80,9 +72,3 @@ def _lopsided(fit: FactorFit) -> list[str]:
         return []
     shares = fit.variance_explained.loc[fit.data.sizes >= 30, fit.loadings.columns]
     return list(shares.columns[(shares.max() > 0.03) & (shares.min() < shares.max() / 10)])
-
-
-def summarise(fit: FactorFit) -> str:
-    lines = [f"{name:12}{value}" for name, value in facts(fit).items()] + [f"{'Note':12}{note}" for note in notes(fit)]
-    wrapped = (textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines)
-    return "\n".join([title(fit), *wrapped])

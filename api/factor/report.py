@@ -5,26 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from .diagnostics import plots
-from .diagnostics.batches import batch_share, centred, principal_scores
-from .diagnostics.page import Section, render
-from .inference.factor import SHARED, SPECIFIC
+from ..diagnostics import plots
+from ..diagnostics.batches import batch_share, centred, principal_scores
+from ..diagnostics.page import Section
+from ..inference.factor import SHARED, SPECIFIC
 from .results import FactorFit, Factors
-from .summary import facts, notes, title
 
 MOST_FACTORS, MOST_STUDIES, MOST_SPECIFIC = 15, 8, 5  # in the heat maps
 
 
-def report_page(fit: FactorFit, credit: str = "") -> str:
-    sections = [*_correction(fit), _variance(fit), *_shared(fit), *_specific(fit)]
-    return render(title(fit), facts(fit), notes(fit), sections, credit)
+def sections(fit: FactorFit) -> list[Section]:
+    return [*_correction(fit), _variance(fit), *_shared(fit), *_specific(fit)]
 
 
 def _colourings(fit: FactorFit) -> list[pd.Series]:
     """The study, and the first covariate."""
     data = fit.data
     result = [pd.Series(pd.Categorical.from_codes(data.study, data.studies), name=data.study_column or "study")]
-    for name, levels in list(data.coding.levels.items())[:1]:
+    for name, levels in list(data.terms.levels.items())[:1]:
         if levels is None:
             result.append(data.design.iloc[:, 0])
         else:
@@ -46,7 +44,7 @@ def _correction(fit: FactorFit) -> Iterator[Section]:
         "Each point is a sample, placed by its scores on the first two principal components. Differences between "
         f"the studies' means make up {shares[0]:.1%} of the variance before correction, and {shares[1]:.1%} after. "
     )
-    if data.coding.levels:
+    if data.terms.levels:
         text += "The covariates' effects are set aside in those figures, and kept in the corrected data."
     else:
         text += "No covariate was given, so any real difference between the studies' samples is removed as well."

@@ -5,12 +5,11 @@ import numpy as np
 from numpyro.infer import Predictive
 from xarray import DataTree
 
-from .diagnostics.idata import Labelled, to_tree
-from .inference.factor import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
+from ..diagnostics.idata import FEATURE, Labelled, to_tree
+from ..inference.factor import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
 from .results import FactorFit, standardised
 
 MOST_DRAWS, FEWEST_DRAWS = 1000, 50
-FEATURE = "feature"  # ArviZ's summary fails on a dimension called "variable"
 MOST_VALUES = 2**25  # 256 MB: large fits get fewer draws
 
 

@@ -1,0 +1,1 @@
+"""Fitting the factor models, and presenting their results."""

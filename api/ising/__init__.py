@@ -1,0 +1,1 @@
+"""Fitting multiple Ising graphs, and presenting their results."""

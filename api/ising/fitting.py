@@ -1,0 +1,62 @@
+"""From a table to fitted Ising graphs."""
+
+import numpy as np
+
+from ..base import Options
+from ..data import DataError, Studies
+from ..data.answers import binary
+from ..data.errors import listing
+from ..inference.ising import arrange, fit_gibbs, fit_nuts, fit_vi
+from ..inference.loop import Budget
+from ..models import MultiIsing
+from ..models.binary import MAX_EXACT
+from ..models.ising import MAX_GROUPS
+from .results import GraphFit
+
+ISING_METHODS = ("gibbs", "vi", "nuts")
+MAX_ITEMS = 500
+MAX_PATTERNS = 2**26  # edges × 2^groups, the size of the largest array
+MAX_NUTS = 2000  # edges × groups: NUTS evaluates the whole model for each, in every step
+
+
+def fit_graphs(model: MultiIsing, data: Studies, method: str, options: Options) -> GraphFit:
+    z, signed = _checked(model, data, method)
+    answers = arrange(z, data.study, np.random.default_rng(options.seed))
+    if method == "vi":
+        budget = Budget(options.max_iterations, options.progress)
+        posterior = fit_vi(model, answers, budget, options.seed, options.tolerance)
+    else:
+        sampler = fit_gibbs if method == "gibbs" else fit_nuts
+        posterior = sampler(
+            model, answers, options.progress, options.seed, options.chains, options.draws, options.warmup
+        )
+    return GraphFit(data, method, options.seed, model, signed, posterior)
+
+
+def _checked(model: MultiIsing, data: Studies, method: str) -> tuple[np.ndarray, np.ndarray]:
+    """The answers as 0/1 and which items were −1/+1, if the model can take these data."""
+    groups, items = len(data.studies), len(data.variables)
+    edges, exact = items * (items - 1) // 2, model.is_exact(items)
+    if data.design.shape[1] or data.transform:
+        raise DataError("MultiIsing takes no covariates and no transform. Groups can stand in for a covariate.")
+    z, signed = binary(data.x, data.variables)
+    missing = np.isnan(z)
+    silent = np.bincount(data.study, ~missing.all(1), groups) == 0
+    faults = {
+        f"A graph needs 2 to {MAX_ITEMS} items, not {items:,}.": not 2 <= items <= MAX_ITEMS,
+        f"There can be at most {MAX_GROUPS} groups, not {groups:,}. Merge some.": groups > MAX_GROUPS,
+        f"{items} items in {groups} groups need too much memory. Use fewer of either.": edges << groups > MAX_PATTERNS,
+        f"The exact likelihood takes at most {MAX_EXACT} items, not {items}. Use 'pseudo'.": exact
+        and items > MAX_EXACT,
+        f"These groups have no answers: {listing(data.studies[silent])}. Leave them out.": silent.any(),
+        f"These items have no answers: {listing(data.variables[missing.all(0)])}. Ignore them.": missing.all(0).any(),
+    }
+    if method == "nuts":
+        faults[f"'nuts' takes at most {MAX_NUTS:,} edges over all groups. Use 'gibbs'."] = edges * groups > MAX_NUTS
+        faults["With missing answers, 'nuts' needs the exact likelihood. Use 'gibbs'."] = (
+            not exact and missing[~missing.all(1)].any()
+        )
+    for message, present in faults.items():
+        if present:
+            raise DataError(message)
+    return z, signed

@@ -1,0 +1,99 @@
+"""Multiple Ising graphs on random trees: python benchmarks/graphs.py [--seeds 10] [--first 1000]
+
+Four groups have the same tree, two pairs of trees, or four trees apart. Main effects are −1 and
+couplings 1.5. The peer is eLasso, the method of IsingFit, here built on scikit-learn.
+"""
+
+import argparse
+import time
+import warnings
+
+import arviz_stats
+import numpy as np
+import pandas as pd
+
+import multistudy as ms
+
+SCENARIOS = {"same": [0, 0, 0, 0], "pairs": [0, 0, 1, 1], "apart": [0, 1, 2, 3]}
+ROWS = {10: 100, 50: 200}
+
+
+def trees(rng: np.random.Generator, items: int, rows: int, graph_of: list[int]) -> tuple[pd.DataFrame, np.ndarray]:
+    """Exact draws, and the true edges (group, edge). Each item joins one of the three before it, in a random order."""
+    forests = [
+        (rng.permutation(items), np.arange(1, items) - rng.integers(1, np.arange(1, items).clip(max=3) + 1))
+        for _ in set(graph_of)
+    ]
+    blocks, truth = [], np.zeros((len(graph_of), items, items), bool)
+    for group, graph in enumerate(graph_of):
+        names, parents = forests[graph]
+        # Sum out the leaves towards the root; then each item is drawn given its parent alone.
+        odds, z = np.full(items, np.exp(-1.0)), np.zeros((rows, items), int)
+        for child in range(items - 1, 0, -1):
+            odds[parents[child - 1]] *= (1 + odds[child] * np.exp(1.5)) / (1 + odds[child])
+        for child in range(items):
+            given = odds[child] * (np.exp(1.5 * z[:, parents[child - 1]]) if child else 1)
+            z[:, child] = rng.random(rows) * (1 + given) < given
+        truth[group, names[1:], names[parents]] = True
+        blocks.append(pd.DataFrame(z[:, names.argsort()]).add_prefix("q").assign(group=group))
+    return pd.concat(blocks, ignore_index=True), (truth | truth.mT)[:, *np.triu_indices(items, 1)]
+
+
+def elasso(z: np.ndarray) -> np.ndarray:
+    """Edges that both items' lasso regressions select, with penalties chosen by the extended BIC (γ = 0.25)."""
+    from sklearn.linear_model import LogisticRegression
+
+    (rows, items), chosen = z.shape, np.zeros((z.shape[1],) * 2, bool)
+    for item in np.flatnonzero(z.std(0)):
+        rest = np.arange(items) != item
+        x, y, best = (z[:, rest] - z[:, rest].mean(0)) / z[:, rest].std(0).clip(1e-9), z[:, item], np.inf
+        for strength in np.geomspace(0.99, 12, 25) / abs(x.T @ (y - y.mean())).max():
+            model = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", intercept_scaling=100).fit(x, y)
+            size = np.count_nonzero(model.coef_)
+            criterion = -2 * model.predict_log_proba(x)[np.arange(rows), y].sum() + size * np.log(
+                rows * (items - 1) ** 0.5
+            )
+            if criterion < best:
+                best, chosen[item, rest] = criterion, model.coef_[0] != 0
+    return (chosen & chosen.T)[np.triu_indices(items, 1)]
+
+
+def measure(items: int, scenario: str, seed: int) -> dict[str, float]:
+    frame, truth = trees(np.random.default_rng(seed), items, ROWS[items], SCENARIOS[scenario])
+    row, fits = {}, {}
+    for method in "gibbs", "vi":
+        start = time.perf_counter()
+        fits[method] = ms.fit(ms.MultiIsing(), ms.Studies(frame, "group"), method)
+        selected = fits[method].edges["probability"].to_numpy() > 0.5
+        row |= {f"{method} seconds": time.perf_counter() - start, f"{method} wrong": (selected != truth.ravel()).sum()}
+    with warnings.catch_warnings(action="ignore"):
+        peer = [elasso(block.drop(columns="group").to_numpy()) for _, block in frame.groupby("group")]
+    row["eLasso wrong"] = (np.stack(peer) != truth).sum()
+
+    edges, posterior = fits["gibbs"].edges, fits["gibbs"].idata.posterior
+    selected = posterior["coupling"].to_numpy()[:, :, edges["probability"].to_numpy().reshape(truth.shape) > 0.5]
+    watched = np.concat([selected, posterior["edge_count"].to_numpy()], axis=2)
+    row |= {"ESS": np.median(arviz_stats.ess(selected)), "R-hat": arviz_stats.rhat(watched).max()}
+    if fits["gibbs"].likelihood == "exact":
+        pseudo, kept = ms.fit(ms.MultiIsing("pseudo"), ms.Studies(frame, "group")).edges, edges["probability"] > 0.5
+        widths = [(table["upper"] - table["lower"])[kept].mean() for table in (pseudo, edges)]
+        row |= {
+            "pseudo gap": (pseudo["probability"] - edges["probability"]).abs().mean(),
+            "pseudo width": widths[0] / widths[1],
+        }
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first", type=int, default=1000)
+    options = parser.parse_args()
+    cases = [
+        (p, name, options.first + i) for p in ROWS for name in SCENARIOS for i in range(options.seeds if p == 10 else 2)
+    ]
+    table = pd.DataFrame([measure(*case) for case in cases], pd.MultiIndex.from_tuples(cases))
+    rules = {
+        name: "median" if "seconds" in name else {"ESS": "min", "R-hat": "max"}.get(name, "mean") for name in table
+    }
+    print(table.groupby(level=[0, 1], sort=False).agg(rules).round(3).to_string())
