@@ -66,8 +66,7 @@ def fit(
     coding: Annotated[Columns, _data("What each answer stands for; nothing means missing.", "1=1,2=0,9=")] = None,
     transform: Annotated[str | None, _data("For counts and skewed amounts.", "log1p")] = None,
     drop_unlabelled: Annotated[
-        bool,
-        typer.Option("--drop-unlabelled", help="Drop rows with no study or covariate.", rich_help_panel="Data"),
+        bool, typer.Option("--drop-unlabelled", help="Drop rows with no study or covariate.", rich_help_panel="Data")
     ] = False,
     encoding: Annotated[str, _data("The file's text encoding.")] = "utf-8-sig",
     prior: Annotated[str | None, _fitting("mom, normal, laplace, laplace-mom, mgp or flat.")] = None,
@@ -92,24 +91,13 @@ def fit(
         from .output import prepare
 
         show(f"Reading {file}")
-        lists = {
-            "covariates": covariates,
-            "variables": variables,
-            "ignore": ignore,
-            "categorical": categorical,
-        }
+        lists = {"covariates": covariates, "variables": variables, "ignore": ignore, "categorical": categorical}
         roles: dict[str, Any] = {role: _split(names) for role, names in lists.items()}
         roles["coding"] = {
             answer: code or None for answer, _, code in (pair.rpartition("=") for pair in _split(coding) or ())
         }
         data = ms.read(
-            file,
-            study,
-            id=id,
-            encoding=encoding,
-            transform=transform,
-            drop_unlabelled=drop_unlabelled,
-            **roles,
+            file, study, id=id, encoding=encoding, transform=transform, drop_unlabelled=drop_unlabelled, **roles
         )
         prepare(out, file)
         engine: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations, "chains": chains, "draws": draws}

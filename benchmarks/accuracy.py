@@ -9,15 +9,7 @@ from workloads import simulate
 
 import multistudy as ms
 
-REGRESSION = [
-    "batch-250",
-    "batch-500",
-    "bands-1000",
-    "bands-1500",
-    "scattered-300",
-    "scattered-40",
-    "noise-300",
-]
+REGRESSION = ["batch-250", "batch-500", "bands-1000", "bands-1500", "scattered-300", "scattered-40", "noise-300"]
 MULTI_STUDY = [
     *[(name, prior, 0.0) for name in ("msfa-100", "msfa-500", "uneven-100") for prior in ("mgp", "mom")],
     ("many-200", "mgp", 0.0),
@@ -33,12 +25,7 @@ def regression(name: str, seeds: range) -> dict[str, object]:
         result = fit(ms.FactorRegression(), work)
         right += has_true_ranks(result, work)
         ratios.append(against_oracle(result.fitted().to_numpy(), work, unit_free=not name.startswith("ba")))
-    return {
-        "workload": name,
-        "right rank": f"{right}/{len(seeds)}",
-        "mean": np.mean(ratios),
-        "worst": max(ratios),
-    }
+    return {"workload": name, "right rank": f"{right}/{len(seeds)}", "mean": np.mean(ratios), "worst": max(ratios)}
 
 
 def multi_study(name: str, prior: str, missing: float, seeds: range) -> dict[str, object]:
@@ -49,12 +36,7 @@ def multi_study(name: str, prior: str, missing: float, seeds: range) -> dict[str
         right += has_true_ranks(result, work)
         errors.append(covariance_errors(result, work))
     shared, study = np.mean(errors, 0)
-    row = {
-        "workload": name,
-        "prior": prior,
-        "missing": f"{missing:.0%}",
-        "right ranks": f"{right}/{len(seeds)}",
-    }
+    row = {"workload": name, "prior": prior, "missing": f"{missing:.0%}", "right ranks": f"{right}/{len(seeds)}"}
     return row | {"shared": shared, "study": study}
 
 

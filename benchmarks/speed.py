@@ -20,16 +20,7 @@ from workloads import Workload, simulate
 
 import multistudy as ms
 
-DEFAULT = [
-    "batch-250",
-    "batch-500",
-    "bands-1000",
-    "bands-1500",
-    "batch-5000",
-    "msfa-100",
-    "msfa-500",
-    "msfr-42",
-]
+DEFAULT = ["batch-250", "batch-500", "bands-1000", "bands-1500", "batch-5000", "msfa-100", "msfa-500", "msfr-42"]
 
 
 def seconds(task: Callable[[], object]) -> float:

@@ -87,10 +87,7 @@ def learn_scaling(data: Studies) -> Scaling:
     for own in members:
         x, seen = data.x[own], np.ones((len(own), 1)) if complete else observed[own].astype(float)
         counts = seen.sum(0)
-        mean, v_mean = (
-            (x if complete else np.nan_to_num(x)).sum(0) / counts.clip(1),
-            v[own].T @ seen / counts.clip(1),
-        )
+        mean, v_mean = ((x if complete else np.nan_to_num(x)).sum(0) / counts.clip(1), v[own].T @ seen / counts.clip(1))
         x -= mean
         x = x if complete else np.nan_to_num(x)
         products = seen.T @ (v[own, :, None] * v[own, None]).reshape(len(own), -1)

@@ -135,11 +135,7 @@ class Studies:
         return pd.Series(np.bincount(self.study, minlength=len(self.studies)), self.studies, name="rows")
 
     def __repr__(self) -> str:
-        parts = [
-            (len(self.x), "row"),
-            (len(self.variables), "variable"),
-            (len(self.terms.levels), "covariate"),
-        ]
+        parts = [(len(self.x), "row"), (len(self.variables), "variable"), (len(self.terms.levels), "covariate")]
         return f"Studies({count(len(self.studies), 'study', 'studies')}, {', '.join(count(*part) for part in parts)})"
 
 

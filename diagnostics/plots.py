@@ -71,12 +71,7 @@ def _scatter(ax: Axes, points: pd.DataFrame, groups: pd.Series, legend: bool) ->
             for code, colour, marker in zip(range(len(labels)), cycle(COLOURS), cycle(MARKERS))
         ]
         if legend and len(labels) <= MOST_LEGEND:
-            place = {
-                "loc": "upper left",
-                "bbox_to_anchor": (1, 1),
-                "frameon": False,
-                "markerscale": 6 / area**0.5,
-            }
+            place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "markerscale": 6 / area**0.5}
             ax.legend(handles, short(labels), title=name, alignment="left", **place)
     ax.set(xlabel=points.columns[0], ylabel=points.columns[1])
 

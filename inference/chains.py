@@ -1,15 +1,26 @@
 """Running the chains of a NumPyro kernel side by side, in blocks, so that a run can be watched and extended."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 
 BLOCK = 25  # sweeps between two returns to Python
+
+
+class Sampling(NamedTuple):
+    """What to ask of a sampler. None leaves a length to it."""
+
+    seed: int
+    chains: int
+    draws: int | None
+    warmup: int | None
+    report: Callable[[str], None]
 
 
 @partial(jax.jit, static_argnames="kernel")

@@ -38,10 +38,7 @@ class Ising(dist.Distribution):
     `sweeps` Gibbs sweeps, and only `pseudo_log_prob` scores it.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {
-        "main": constraints.real_vector,
-        "coupling": constraints.real_matrix,
-    }
+    arg_constraints: ClassVar[dict[str, Any]] = {"main": constraints.real_vector, "coupling": constraints.real_matrix}
     pytree_aux_fields = ("sweeps",)
     support = constraints.independent(constraints.boolean, 1)
 

@@ -104,12 +104,7 @@ class SpikeAndSlab(dist.Distribution):
     support = constraints.real
 
     def __init__(
-        self,
-        probs: ArrayLike,
-        spike: dist.Distribution,
-        slab: dist.Distribution,
-        *,
-        validate_args: bool | None = None,
+        self, probs: ArrayLike, spike: dist.Distribution, slab: dist.Distribution, *, validate_args: bool | None = None
     ) -> None:
         self.probs, self.spike, self.slab = jnp.asarray(probs) * 1.0, spike, slab
         shape = jnp.broadcast_shapes(jnp.shape(probs), spike.batch_shape, slab.batch_shape)
@@ -125,10 +120,7 @@ class SpikeAndSlab(dist.Distribution):
 
     def _joint(self, value: ArrayLike) -> tuple[jax.Array, jax.Array]:
         """log p(value, spike) and log p(value, slab)."""
-        return (
-            jnp.log1p(-self.probs) + self.spike.log_prob(value),
-            jnp.log(self.probs) + self.slab.log_prob(value),
-        )
+        return (jnp.log1p(-self.probs) + self.spike.log_prob(value), jnp.log(self.probs) + self.slab.log_prob(value))
 
     @validate_sample
     def log_prob(self, value: ArrayLike) -> jax.Array:

@@ -24,6 +24,7 @@ CASES = {
     "published": (ms.FactorRegression(ms.SpikeSlabPrior.published("mom")), SMALL),
     "missing": (ms.MultiStudyFactors("mom"), SMALL.with_gaps(0.2, 0)),
     "wide": (ms.FactorRegression(), bands(np.random.default_rng(0), 60, 150, batches=2)),
+    "few gaps": (ms.FactorRegression(), bands(np.random.default_rng(0), 60, 150, batches=2).with_gaps(0.004, 0)),
     "no factors": (ms.FactorRegression(factors=0), SMALL),
 }
 EM_CASES = CASES | {
@@ -92,9 +93,7 @@ def test_em_stops_at_a_mode_of_the_programs_density(case):
         if "laplace" in case and name.endswith("loadings"):
             # At a kink the subgradient spans ±1/λ0, and automatic differentiation gives one of its ends.
             slope = np.where(
-                abs(sites[name]) < 1e-12,
-                (abs(slope) - 2 / result.model.loading_prior.spike_width(20)).clip(0),
-                slope,
+                abs(sites[name]) < 1e-12, (abs(slope) - 2 / result.model.loading_prior.spike_width(20)).clip(0), slope
             )
         assert abs(slope).max() < 5e-3, name
 

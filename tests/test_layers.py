@@ -8,16 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-ABOVE_ARRAYS = {
-    "pandas",
-    "xarray",
-    "matplotlib",
-    "formulaic",
-    "arviz",
-    "arviz_base",
-    "arviz_stats",
-    "arviz_plots",
-}
+ABOVE_ARRAYS = {"pandas", "xarray", "matplotlib", "formulaic", "arviz", "arviz_base", "arviz_stats", "arviz_plots"}
 ALLOWED = {
     "models": {"models"},
     "inference": {"inference", "models"},

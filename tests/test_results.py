@@ -41,8 +41,7 @@ def fitted(prior="mom", method=None):
 
 def design(frame):
     return pd.DataFrame(
-        {"v0": frame["v0"], "stage[T.b]": frame["stage"] == "b", "stage[T.c]": frame["stage"] == "c"},
-        dtype=float,
+        {"v0": frame["v0"], "stage[T.b]": frame["stage"] == "b", "stage[T.c]": frame["stage"] == "c"}, dtype=float
     )
 
 
@@ -191,10 +190,7 @@ def test_idata_draws_are_aligned_with_the_tables(prior):
     assert posterior["loadings"].dims == ("chain", "draw", "feature", "factor")
     assert list(posterior["row"].values) == list(FRAME["id"])
     tables = {"loadings": result.loadings, "coefficients": result.coefficients, "means": result.means}
-    tables |= {
-        "scores": result.scores(),
-        "specific_loadings": np.stack(list(result.specific_loadings.values())),
-    }
+    tables |= {"scores": result.scores(), "specific_loadings": np.stack(list(result.specific_loadings.values()))}
     for name, values in tables.items():
         draws, values = posterior[name].to_numpy()[0], np.asarray(values)
         close = abs(draws.mean(0) - values) < 5 * draws.std(0) / len(draws) ** 0.5 + 2e-3

@@ -58,6 +58,12 @@ def test_faults_are_named(frame, roles, message):
         ms.fit(ms.FactorRegression(), ms.Studies(frame, **ROLES | roles))
 
 
+def test_too_large_a_job_is_refused():
+    frame = pd.DataFrame(np.where(np.eye(1600), np.nan, 1.0)).assign(study=np.arange(1600) // 2)
+    with pytest.raises(ms.DataError, match="800 studies × 1,600 incomplete variables would need about 20 GB"):
+        ms.fit(ms.FactorRegression(), ms.Studies(frame, "study"))
+
+
 def test_roles_and_labels():
     data = ms.Studies(FRAME, study="Batch ", covariates="age", id="id", ignore="c")
     assert list(data.variables) == ["a", "b"]
@@ -108,11 +114,7 @@ def test_scaling_is_least_squares_on_each_variables_observed_rows(seed, gaps):
 
 
 @settings(max_examples=40)
-@given(
-    seed=st.integers(0, 2**16),
-    gaps=st.sampled_from([0, 0.1, 0.6]),
-    prior=st.sampled_from(["mom", "mgp", "flat"]),
-)
+@given(seed=st.integers(0, 2**16), gaps=st.sampled_from([0, 0.1, 0.6]), prior=st.sampled_from(["mom", "mgp", "flat"]))
 def test_tiny_awkward_tables_give_finite_results(seed, gaps, prior):
     rng = np.random.default_rng(seed)
     x = rng.standard_cauchy((12, 5)) if seed % 2 else rng.integers(3, size=(12, 5)).astype(float)
@@ -121,12 +123,6 @@ def test_tiny_awkward_tables_give_finite_results(seed, gaps, prior):
     x[:, 4] = rng.permutation(12)
     frame = pd.DataFrame(x).assign(study=[0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2])
     result = ms.fit(ms.MultiStudyFactors(prior), ms.Studies(frame, "study"))
-    for values in (
-        result.loadings,
-        result.noise,
-        result.fitted(),
-        result.log_density(),
-        result.variance_explained,
-    ):
+    for values in (result.loadings, result.noise, result.fitted(), result.log_density(), result.variance_explained):
         assert np.isfinite(values.to_numpy()).all()
     assert (np.isnan(result.corrected()) == np.isnan(x)).all(axis=None)

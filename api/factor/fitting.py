@@ -11,12 +11,15 @@ from ..inference.loop import Budget
 from ..models import FactorModel
 from .results import FactorFit, standardised
 
+MOST_PAIRS, MOST_GAPPED = 5_000_000, 500_000  # studies × variables; each needs about 8 GB
+
 
 def factor_methods(model: FactorModel) -> tuple[str, ...]:
     return ("em",) if model.flat else tuple(TOLERANCE)
 
 
 def fit_factors(model: FactorModel, data: Studies, method: str, options: Options) -> FactorFit:
+    _require_size(data)
     scaling = learn_scaling(data)
     if model.flat:
         _require_room(model, data, scaling)
@@ -25,6 +28,22 @@ def fit_factors(model: FactorModel, data: Studies, method: str, options: Options
         model, standardised(data, scaling), method, budget, options.seed, options.tolerance, options.batch_size
     )
     return FactorFit(data, method, options.seed, model, scaling, solution)
+
+
+def _require_size(data: Studies) -> None:
+    """Memory grows with each study's own parameters, and with their cross-products where cells are missing."""
+    missing = np.isnan(data.x)
+    incomplete = int(missing[~missing.all(1)].any(0).sum())
+    for kind, number, most in (
+        ("variables", len(data.variables), MOST_PAIRS),
+        ("incomplete variables", incomplete, MOST_GAPPED),
+    ):
+        if len(data.studies) * number > most:
+            raise DataError(
+                f"{len(data.studies):,} studies × {number:,} {kind} would need about "
+                f"{8 * len(data.studies) * number / most:,.0f} GB. Keep at most {most // len(data.studies):,} {kind}, "
+                "or merge studies."
+            )
 
 
 def _require_room(model: FactorModel, data: Studies, scaling: Scaling) -> None:

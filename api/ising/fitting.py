@@ -6,6 +6,7 @@ from ..base import Options
 from ..data import DataError, Studies
 from ..data.answers import binary
 from ..data.errors import listing
+from ..inference.chains import Sampling
 from ..inference.ising import arrange, fit_gibbs, fit_nuts, fit_vi
 from ..inference.loop import Budget
 from ..models import MultiIsing
@@ -27,9 +28,8 @@ def fit_graphs(model: MultiIsing, data: Studies, method: str, options: Options) 
         posterior = fit_vi(model, answers, budget, options.seed, options.tolerance)
     else:
         sampler = fit_gibbs if method == "gibbs" else fit_nuts
-        posterior = sampler(
-            model, answers, options.progress, options.seed, options.chains, options.draws, options.warmup
-        )
+        sampling = Sampling(options.seed, options.chains, options.draws, options.warmup, options.progress)
+        posterior = sampler(model, answers, sampling)
     return GraphFit(data, method, options.seed, model, signed, posterior)
 
 

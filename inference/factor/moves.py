@@ -24,14 +24,10 @@ class Limits(NamedTuple):
 
 def limits_of(model: FactorModel, sizes: np.ndarray, variables: int, terms: int) -> dict[int, Limits]:
     """What the model asks for, within what studies of these `sizes` can show. One study has no factors of its own."""
-    freedom = {
-        SHARED: np.array([sizes.sum() - len(sizes) - terms - 1]),
-        SPECIFIC: (sizes - 2) * (len(sizes) > 1),
-    }
+    freedom = {SHARED: np.array([sizes.sum() - len(sizes) - terms - 1]), SPECIFIC: (sizes - 2) * (len(sizes) > 1)}
     return {
         index: Limits(
-            (count or 0) * model.flat,
-            room.clip(0, min(variables - 1, MAX_FACTORS if count is None else count)),
+            (count or 0) * model.flat, room.clip(0, min(variables - 1, MAX_FACTORS if count is None else count))
         )
         for (index, room), count in zip(freedom.items(), model.counts, strict=True)
     }

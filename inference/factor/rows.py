@@ -32,6 +32,7 @@ class Rows:
     x: Array  # (rows + height, p), zero in missing cells and in the padding
     design: Array  # (rows + height, 1 + C): a column of ones, then the covariates
     observed: Array | None  # like x; None when no cell is missing
+    gapped: Array  # (J,), rising: the variables with missing cells, and others to round their number up
     bounds: Array  # (S + 1,): each study's first row, and the end
     sizes: Array  # (S,) rows in the original data
     counts: Array  # (S, p) observed cells, or (S, 1) when none is missing
@@ -42,6 +43,14 @@ class Rows:
         """Σ_j τ_sj values_skj over the cells that an average row of each study has, (S, K)."""
         weights = precision * self.counts / self.sizes[:, None]
         return weights @ values[0].T if len(values) == 1 else (values * weights[:, None]).sum(2)
+
+    def patch(self, whole: Array, part: Array) -> Array:
+        """`whole` (…, p or 1), with `part` (…, J) in place of the gapped variables."""
+        xp, variables = part.__array_namespace__(), self.squares.shape[1]
+        if len(self.gapped) == variables:
+            return part
+        slot = xp.searchsorted(self.gapped, xp.arange(variables)).clip(max=len(self.gapped) - 1)
+        return xp.where(self.gapped[slot] == xp.arange(variables), part[..., slot], whole)
 
     def studies(self) -> Iterator[slice]:
         return (slice(start, stop) for start, stop in pairwise(np.asarray(self.bounds)))
@@ -80,12 +89,15 @@ def arrange(table: Table, condense: bool = True) -> Rows:
         return result
 
     observed = None if complete else padded(~np.isnan(x))
-    x, counts = padded(x), sizes[:, None].astype(float)
+    x, counts, gapped = padded(x), sizes[:, None].astype(float), np.arange(0)
     if observed is not None:
         x[~observed] = 0
         counts = np.add.reduceat(observed, bounds[:-1], dtype=float)
+        # Only these variables cost more than complete ones, so a few gaps in a wide table cost little.
+        intact = (counts == sizes[:, None]).all(0)
+        gapped = np.sort(np.argsort(intact, kind="stable")[: max(64, 1 << int((~intact).sum() - 1).bit_length())])
     squares = np.stack([np.einsum("ij,ij->j", x[a:b], x[a:b]) for a, b in pairwise(bounds)])
-    return Rows(x, padded(design), observed, bounds, sizes.astype(float), counts, squares, height)
+    return Rows(x, padded(design), observed, gapped, bounds, sizes.astype(float), counts, squares, height)
 
 
 def _square_root(block: np.ndarray) -> np.ndarray:

@@ -90,10 +90,7 @@ class Solution:
             for index, prior in enumerate(priors_of(self.model)):
                 block, name = origin.blocks[index], SITES[index]
                 if block.active.any():
-                    sweep, given = (
-                        self.step.sweeps[index],
-                        prior.conditional(block.hyper, block.active, False),
-                    )
+                    sweep, given = (self.step.sweeps[index], prior.conditional(block.hyper, block.active, False))
                     hyper, given, a, b = _in_use((block.hyper, given, sweep.a, sweep.b), block.active)
                     with numpyro.plate(f"{name}_column", len(a)):
                         prior.guide(name, hyper)
@@ -116,16 +113,11 @@ def _score_beliefs(state: State, table: Table) -> Scores:
     shared, specific = state.ranks
     used = np.r_[:shared, state.blocks[SHARED].mean.shape[1] + np.arange(max(specific))]
     beliefs = Scores(
-        np.zeros((len(table.x), len(used))),
-        np.zeros((len(table.x), len(used), len(used))),
-        np.zeros(len(table.x)),
+        np.zeros((len(table.x), len(used))), np.zeros((len(table.x), len(used), len(used))), np.zeros(len(table.x))
     )
     for s, rows, cells, design, observed in _pieces(table):
         scores = infer_scores(cells, design, observed, *state.of_study(s))
-        beliefs.mean[rows], beliefs.covariance[rows] = (
-            scores.mean[:, used],
-            scores.covariance[:, used][..., used],
-        )
+        beliefs.mean[rows], beliefs.covariance[rows] = (scores.mean[:, used], scores.covariance[:, used][..., used])
     return beliefs
 
 

@@ -104,8 +104,7 @@ def extrapolate(state: State, anchor: State, momentum: Array | float) -> State:
 
     blocks = tuple(
         now._replace(
-            mean=now.mean + momentum * (now.mean - before.mean),
-            hyper=jax.tree.map(in_ratio, now.hyper, before.hyper),
+            mean=now.mean + momentum * (now.mean - before.mean), hyper=jax.tree.map(in_ratio, now.hyper, before.hyper)
         )
         for now, before in zip(state.blocks, anchor.blocks, strict=True)
     )

@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 def maximise(model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool) -> Step:
     """Update everything but the scores, and evaluate the objective."""
-    state, sweeps = update_weights(model, moments, origin, point)
+    state, sweeps = update_weights(model, rows, moments, origin, point)
     squares = residual_squares(rows, moments, state)
     noise = update_noise(model, rows, squares)
     if point:

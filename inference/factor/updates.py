@@ -31,18 +31,18 @@ def pool(values: Array, copies: int) -> Array:
     return values.sum(0, keepdims=True) if copies == 1 else values
 
 
-def sweep_block(prior: Prior, moments: Moments, state: State, index: int, point: bool) -> Sweep:
+def sweep_block(prior: Prior, rows: Rows, moments: Moments, state: State, index: int, point: bool) -> Sweep:
     """Update a block's columns in turn, each for all variables and all its copies at once."""
     block, spans = state.blocks[index], state.spans
     copies, conditional = len(block.mean), prior.conditional(block.hyper, block.active, point)
-    a = pool(state.precision[:, None] * moments.energy()[:, spans[index]], copies)
+    a = pool(state.precision[:, None] * moments.energy(rows)[:, spans[index]], copies)
 
     def update(k: Array, mean: Array) -> tuple[Array, Column]:
         left = moments.cross[:, spans[index].start + k]
         for other, span in enumerate(spans):
             if span.stop > span.start:
                 weights = mean if other == index else state.blocks[other].mean
-                left -= moments.explained(spans[index].start + k, span, weights)
+                left -= moments.explained(rows, spans[index].start + k, span, weights)
         b = pool(state.precision * left, copies) + a[:, k] * mean[:, k]
         given = jax.tree.map(lambda leaf: leaf[:, k], conditional)
         column = given.mode(a[:, k], b, mean[:, k]) if point else given.posterior(a[:, k], b)
@@ -58,13 +58,15 @@ def sweep_block(prior: Prior, moments: Moments, state: State, index: int, point:
     return Sweep(a, b, columns, cost)
 
 
-def update_weights(model: FactorModel, moments: Moments, state: State, point: bool) -> tuple[State, dict[int, Sweep]]:
+def update_weights(
+    model: FactorModel, rows: Rows, moments: Moments, state: State, point: bool
+) -> tuple[State, dict[int, Sweep]]:
     """Sweep each block that has columns, and update its prior."""
     sweeps = {}
     for index, prior in enumerate(priors_of(model)):
         block = state.blocks[index]
         if block.mean.size:
-            sweeps[index] = sweep = sweep_block(prior, moments, state, index, point)
+            sweeps[index] = sweep = sweep_block(prior, rows, moments, state, index, point)
             hyper = prior.learn(block.hyper, sweep.columns, block.active)
             block = block._replace(mean=sweep.columns.mean, variance=sweep.columns.variance, hyper=hyper)
             state = state._replace(blocks=(*state.blocks[:index], block, *state.blocks[index + 1 :]))
@@ -73,11 +75,13 @@ def update_weights(model: FactorModel, moments: Moments, state: State, point: bo
 
 def residual_squares(rows: Rows, moments: Moments, state: State) -> Array:
     """E Σ_i (x_ij − u_i'w_j)² for each study and variable."""
-    energy = moments.energy()
+    energy = moments.energy(rows)
 
     def change(study: Array) -> Array:
         mean, variance, _ = state.of_study(study)
-        return (energy[study] * variance - mean * (moments.cross[study] + moments.unexplained(study, mean))).sum(0)
+        return (energy[study] * variance - mean * (moments.cross[study] + moments.unexplained(rows, study, mean))).sum(
+            0
+        )
 
     return (rows.squares + jax.lax.map(change, jnp.arange(len(energy)))).clip(0)
 

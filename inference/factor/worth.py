@@ -16,10 +16,10 @@ def column_worth(rows: Rows, outcome: Step, index: int) -> np.ndarray:
     state, moments, noise, sweep = outcome.safe, outcome.moments, outcome.noise, outcome.sweeps[index]
     block, span, sizes = state.blocks[index], state.spans[index], rows.sizes[:, None]
     fit = np.zeros((len(sizes), block.mean.shape[1]))
-    for study, energy in enumerate(moments.energy()[:, span]):
+    for study, energy in enumerate(moments.energy(rows)[:, span]):
         mean, variance, _ = state.of_study(study)
         explained = (
-            mean[span] * moments.unexplained(study, mean)[span] + energy * (mean[span] ** 2 - variance[span]) / 2
+            mean[span] * moments.unexplained(rows, study, mean)[span] + energy * (mean[span] ** 2 - variance[span]) / 2
         )
         fit[study] = (noise.shape[study] * np.log1p((explained / noise.rate[study]).clip(-0.99))).sum(1)
     information = rows.average(state.precision, block.mean**2 + block.variance)

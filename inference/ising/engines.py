@@ -1,6 +1,5 @@
 """The engines of the Ising family, from arrays to a `Posterior`. They need a float64 scope."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import numpy as np
 
 from ...models import MultiIsing
 from ...models.binary import all_states
-from ..chains import BLOCK, Chains
+from ..chains import BLOCK, Chains, Sampling
 from ..loop import Budget
 from .answers import Answers, schedule
 from .gibbs import Draw, IsingGibbs
@@ -51,24 +50,15 @@ def _pattern_totals(q: Approximation) -> tuple[jax.Array, jax.Array]:
     return jax.nn.softmax(pattern_scores(q.field.log_table(groups), q.evidence)).cumsum(1), all_states(groups)
 
 
-def _rough_fit(
-    model: MultiIsing, answers: Answers, seed: int, report: Callable[[str], None]
-) -> tuple[Approximation, Answers]:
+def _rough_fit(model: MultiIsing, answers: Answers, sampling: Sampling) -> tuple[Approximation, Answers]:
     """Enough of VI to calibrate the pseudo-likelihood and to guide a sampler."""
-    return approximate(model, answers, Budget(SETTLING + 4, report), 0.02, seed)[:2]
+    return approximate(model, answers, Budget(SETTLING + 4, sampling.report), 0.02, sampling.seed)[:2]
 
 
-def fit_gibbs(
-    model: MultiIsing,
-    answers: Answers,
-    report: Callable[[str], None],
-    seed: int,
-    chains: int,
-    draws: int | None,
-    warmup: int | None,
-) -> Posterior:
+def fit_gibbs(model: MultiIsing, answers: Answers, sampling: Sampling) -> Posterior:
     """Sample `draws` sweeps in each chain or, by default, until the chains agree."""
-    q, answers = _rough_fit(model, answers, seed, report)
+    seed, chains, draws, warmup, report = sampling
+    q, answers = _rough_fit(model, answers, sampling)
     items, warmup = answers.centre.shape[1], 50 if warmup is None else warmup
     plan = schedule(items, model.is_exact(items), np.asarray(q.probability).max(0) > 0.04)
     runs = Chains(IsingGibbs(model), (answers, q, plan), chains, seed)
@@ -77,7 +67,7 @@ def fit_gibbs(
         runs.advance()
 
     kept: list[Draw] = []
-    sweeps, thinning, target = 0, 1, draws or FIRST_CHECK
+    sweeps, target = 0, draws or FIRST_CHECK
     while True:
         while sweeps < target:
             report(f"sweep {sweeps:,} of {target:,} in {chains} chains")
@@ -92,17 +82,10 @@ def fit_gibbs(
         target = min(sweeps * 3 // 2, MOST_SWEEPS)
 
 
-def fit_nuts(
-    model: MultiIsing,
-    answers: Answers,
-    report: Callable[[str], None],
-    seed: int,
-    chains: int,
-    draws: int | None,
-    warmup: int | None,
-) -> Posterior:
+def fit_nuts(model: MultiIsing, answers: Answers, sampling: Sampling) -> Posterior:
+    seed, chains, draws, warmup, report = sampling
     if not model.is_exact(answers.centre.shape[1]):
-        _, answers = _rough_fit(model, answers, seed, report)
+        _, answers = _rough_fit(model, answers, sampling)
     draws, warmup = draws or 1000, 500 if warmup is None else warmup
     report(f"{warmup:,} warm-up steps and {draws:,} draws in {chains} chains")
     result, diverging = run_nuts(model, program_arguments(model, answers), chains, draws, warmup, seed)
