@@ -5,8 +5,9 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
@@ -46,6 +47,17 @@ class Options:
                 raise ValueError(f"{name} must be at least {bound}, not {value}.")
         if not (self.tolerance is None or self.tolerance > 0):
             raise ValueError(f"tolerance must be positive, not {self.tolerance}.")
+
+
+class cached_table(cached_property[pd.DataFrame]):
+    """A table that is built once. Each caller gets a copy, so that editing it changes no other result."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else super().__get__(instance, owner).copy(deep=False)
+
+    def __set__(self, instance: Any, value: pd.DataFrame) -> None:
+        # Having this method is what sends later reads through `__get__`, and not straight to the cache.
+        raise AttributeError("Results can't be replaced.")
 
 
 class Description(NamedTuple):

@@ -93,9 +93,7 @@ def fit(
         show(f"Reading {file}")
         lists = {"covariates": covariates, "variables": variables, "ignore": ignore, "categorical": categorical}
         roles: dict[str, Any] = {role: _split(names) for role, names in lists.items()}
-        roles["coding"] = {
-            answer: code or None for answer, _, code in (pair.rpartition("=") for pair in _split(coding) or ())
-        }
+        roles["coding"] = _coding(coding)
         data = ms.read(
             file, study, id=id, encoding=encoding, transform=transform, drop_unlabelled=drop_unlabelled, **roles
         )
@@ -118,6 +116,14 @@ def demo(out: Out = Path("multistudy-demo")) -> None:
 
 def _split(options: Columns) -> Columns:
     return options and [name.strip() for option in options for name in option.split(",") if name.strip()]
+
+
+def _coding(options: Columns) -> dict[str, str | None]:
+    pairs = [pair.rpartition("=") for pair in _split(options) or ()]
+    coding = {answer.strip(): code.strip() or None for answer, _, code in pairs}
+    if "" in coding or len(coding) < len(pairs):
+        raise typer.BadParameter("--coding takes ANSWER=NUMBER once for each answer, as in 1=1,2=0,9=")
+    return coding
 
 
 def _run(model: Any, data: "Studies", out: Path, show: Callable[..., None], credit: str = "", **options: Any) -> str:

@@ -30,6 +30,8 @@ FORMULA = re.compile(r"\s*[=@+-](?![\d.]*$)|[\t\r]")
 
 def prepare(folder: Path, source: Path | None = None) -> None:
     """Check, before a fit, that `folder` can be written and that only earlier results would be replaced."""
+    if folder.is_file():
+        raise DataError(f"{folder} is a file. Name a folder for the results.")
     present, report = [folder / name for name in FILES if (folder / name).exists()], folder / FILES[0]
     if source and any(path.samefile(source) for path in present):
         raise DataError(f"The results would replace the input, {source}. Choose another output folder.")
@@ -53,13 +55,16 @@ def staged(folder: Path) -> Iterator[Path]:
 def write_results(fit: Fit, folder: Path, credit: str = "") -> list[str]:
     """Replace any earlier results in `folder`, and return the names of the files."""
     tables = {f"{name}.csv": table for name, table in fit.tables().items()}
+    # The report is written last, so a table that is newer than the earlier one was put there or edited by the user.
+    earlier = (folder / FILES[0]).stat().st_mtime if (folder / FILES[0]).exists() else 0
     with staged(folder) as scratch:
-        fit.report(scratch / FILES[0], credit)
         for name, table in tables.items():
             table = table.rename(index=_as_text, columns=_as_text)
             table.to_csv(scratch / name, index_label=[_as_text(label or "row") for label in table.index.names])
-    for stale in set(FILES[1:]) - set(tables):
-        (folder / stale).unlink(missing_ok=True)
+        fit.report(scratch / FILES[0], credit)
+    for stale in (folder / name for name in FILES[1:] if name not in tables):
+        if stale.exists() and stale.stat().st_mtime <= earlier:
+            stale.unlink()
     return [FILES[0], *tables]
 
 

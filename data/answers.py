@@ -1,23 +1,18 @@
 """Turning answers into numbers, and checking that items are binary."""
 
-import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .columns import MISSING, find, is_text, loose, refuse_cells
+from .columns import MISSING, find, is_text, refuse_cells, spelling
 from .errors import DataError, listing
 
 Codes = dict[str, float]  # from an answer's plain spelling to its number
 WORDS: tuple[Codes, ...] = ({"no": 0, "yes": 1}, {"n": 0, "y": 1}, {"false": 0, "true": 1})
-EMPTY = {loose(word) for word in MISSING}
+EMPTY = {spelling(word) for word in MISSING}
 GIVE_CODING = "Say what each answer means, such as coding={1: 1, 2: 0, 9: None} (--coding 1=1,2=0,9=)."
-
-
-def _spelling(answer: object) -> str:
-    return re.sub(r"^\+(?=\d)|(?<=\d)\.0+$", "", loose(answer).replace("−", "-"))
 
 
 def learn_codes(cells: pd.DataFrame, coding: Mapping[Any, Any] | None) -> dict[Hashable, Codes]:
@@ -26,12 +21,12 @@ def learn_codes(cells: pd.DataFrame, coding: Mapping[Any, Any] | None) -> dict[H
         coding = dict.fromkeys(cells.columns, coding)
     codes: dict[Hashable, Codes] = {}
     for name, column in cells.loc[:, is_text(cells)].items():
-        found = {_spelling(answer) for answer in column.dropna().unique()[:20]} - EMPTY
+        found = {spelling(answer) for answer in column.dropna().unique()[:20]} - EMPTY
         if words := next((words for words in WORDS if found and found <= words.keys()), None):
             codes[name] = words
     for name, given in zip(find(cells.columns, coding, "variable"), (coding or {}).values(), strict=True):
         try:
-            codes[name] = {_spelling(answer): np.nan if code is None else float(code) for answer, code in given.items()}
+            codes[name] = {spelling(answer): np.nan if code is None else float(code) for answer, code in given.items()}
         except (TypeError, ValueError) as error:
             raise DataError(f"A coding maps each answer to a number or None, unlike {given!r}.") from error
     return codes
@@ -43,9 +38,9 @@ def apply_codes(cells: pd.DataFrame, codes: dict[Hashable, Codes]) -> pd.DataFra
     for name, meaning in codes.items():
         places, answers = pd.factorize(cells[name])
         known = dict.fromkeys(EMPTY, np.nan) | meaning
-        unknown = np.array([*(_spelling(answer) not in known for answer in answers), False])[places]
+        unknown = np.array([*(spelling(answer) not in known for answer in answers), False])[places]
         refuse_cells(cells[[name]], unknown[:, None], f"not among the answers {listing(meaning)}", GIVE_CODING)
-        cells[name] = np.array([*(known[_spelling(answer)] for answer in answers), np.nan])[places]
+        cells[name] = np.array([*(known[spelling(answer)] for answer in answers), np.nan])[places]
     return cells
 
 

@@ -29,6 +29,11 @@ def loose(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
+def spelling(label: object) -> str:
+    """A label's `loose` form, without the marks that a number or a last word may pick up: "+1.0" is "1"."""
+    return re.sub(r"^\+(?=\d)|(?<=\d)\.0+$|(?<=\w)[.\x00]+$", "", loose(label).replace("−", "-"))
+
+
 def find(columns: pd.Index, names: Names, role: str) -> list[Any]:
     """The `columns` that `names` refer to: exactly, or else by the only loose match."""
     wanted = as_list(names)
@@ -55,37 +60,45 @@ def blank(column: pd.Series) -> np.ndarray:
     return column.isna().to_numpy() | column.astype(str).str.fullmatch(r"\s*").to_numpy(bool)
 
 
-def levels(column: pd.Series) -> pd.Index:
-    """The labels in use: in a categorical's own order, or else sorted with "s2" before "s10"."""
+def levels(column: pd.Series, literal: bool = False) -> pd.Index:
+    """The labels in use: in a categorical's own order, or else sorted with "s2" before "s10".
+
+    Labels that differ only in spelling are taken for a slip, unless they are `literal`.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         found = list(column.cat.remove_unused_categories().cat.categories)
     else:
         found = sorted(column.unique(), key=_natural)
     alike = defaultdict(list)
     for label in found:
-        alike[re.sub(r"(?<=\d)\.0+$|[.\x00]+$", "", loose(label))].append(label)
+        alike[str(label) if literal else spelling(label)].append(label)
     if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
         raise DataError(
             f"Column {column.name!r} has labels that differ only in spelling: {'; '.join(twins[:5])}. "
-            "Spell them alike, or give them clearly different names."
+            "Spell them alike, give them clearly different names, or list a covariate under `categorical`."
         )
     return pd.Index(found, tupleize_cols=False)
 
 
-def _natural(label: object) -> list[int | str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", loose(label)))]
+def _natural(label: object) -> tuple[float, list[int | str], str]:
+    text = str(label)
+    number = float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) else np.inf
+    return number, [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", loose(text)))], text
 
 
 def encode(column: pd.Series, known: pd.Index) -> np.ndarray:
     """Each label's position in `known`. A batch 1 from a frame matches a batch "1" from a file."""
     codes, found = pd.factorize(column)
-    position = {loose(label): i for i, label in enumerate(known)}
-    if unseen := [label for label in found if loose(label) not in position]:
+    exact, alike = ({form(label): i for i, label in enumerate(known)} for form in (str, spelling))
+    places = [
+        exact.get(str(label), alike.get(spelling(label)) if len(alike) == len(exact) else None) for label in found
+    ]
+    if unseen := [label for label, place in zip(found, places, strict=True) if place is None]:
         raise DataError(
             f"Column {column.name!r} has {listing(unseen)}, which the fit never saw; it knows {listing(known)}. "
             "Leave those rows out, or fit again with them."
         )
-    return np.array([position[loose(label)] for label in found], int)[codes]
+    return np.array(places, int)[codes]
 
 
 def parse(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:

@@ -30,8 +30,8 @@ class Terms:
     levels: Mapping[Any, pd.Index | None]
 
     @classmethod
-    def learn(cls, frame: pd.DataFrame, categorical: list[Hashable]) -> "Terms":
-        coding = {name: levels(frame[name]) if name in categorical else None for name in frame.columns}
+    def learn(cls, frame: pd.DataFrame, categorical: list[Hashable], literal: list[Hashable]) -> "Terms":
+        coding = {name: levels(frame[name], name in literal) if name in categorical else None for name in frame.columns}
         for name, found in coding.items():
             if found is not None and not 1 < len(found) <= max(len(frame) // 2, 2):
                 raise DataError(

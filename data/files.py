@@ -51,6 +51,9 @@ def read(
         require_unique(columns, "column names")
         labels = find(columns, study, "study") + find(columns, id, "id")
         labels += find(columns, options.get("categorical"), "covariate")
+        labels += find(columns, options.get("ignore"), "ignored")
+        if variables is not None:
+            labels += list(columns.difference(find(columns, as_list(variables) + as_list(covariates), "variable")))
         # "None" can be a category or an answer, so these columns are left for `Studies` to read.
         worded = list(columns) if options.get("coding") else find(columns, covariates, "covariate")
         frame = _read_body(path, encoding, header, labels, worded)
@@ -105,7 +108,8 @@ def _read_body(
     path: str | os.PathLike[str], encoding: str, header: Header, labels: list[str], worded: list[str]
 ) -> pd.DataFrame:
     names = np.array(header.names, object)
-    verbatim = np.isin(names, [*labels, *worded, ""])
+    literal = np.isin(names, [*labels, ""])
+    verbatim = literal | np.isin(names, worded)
     parse: Callable[..., Any] = partial(
         pd.read_csv,
         path,
@@ -115,16 +119,17 @@ def _read_body(
         names=range(len(names)),
         dtype=dict.fromkeys(np.flatnonzero(verbatim).tolist(), str),
         keep_default_na=False,
-        na_values={i: [""] if text else MISSING for i, text in enumerate(verbatim)},
+        na_values={i: [""] if literal[i] else ["", "NA"] if text else MISSING for i, text in enumerate(verbatim)},
         skipinitialspace=True,
+        skip_blank_lines=False,
         low_memory=False,
     )
-    frame = _tidy(parse(), header.names)
-    if frame.iloc[:, -1].isna().any():
-        _require_whole_rows(path, encoding, header)
+    cells = parse()
+    written = _written(path, encoding, header) if cells.iloc[:, -1].isna().any() else np.ones(len(cells), bool)
+    frame = _tidy(cells, written, header.names)
     numeric = frame.columns.difference(labels, sort=False)
     if _has_decimal_commas(frame[numeric], header.separator):
-        frame = _tidy(parse(decimal=","), header.names)
+        frame = _tidy(parse(decimal=","), written, header.names)
         left = frame[numeric].loc[:, is_text(frame[numeric])]
         refuse_cells(
             left,
@@ -136,30 +141,32 @@ def _read_body(
     return frame
 
 
-def _require_whole_rows(path: str | os.PathLike[str], encoding: str, header: Header) -> None:
-    """pandas would pad a short row with missing values, and so hide a file that was cut off."""
+def _written(path: str | os.PathLike[str], encoding: str, header: Header) -> np.ndarray:
+    """Which rows have anything in them, if only "NA". To pandas, those and blank and cut-off rows look alike."""
     reader = csv.reader(_lines(path, encoding), delimiter=header.separator, skipinitialspace=True)
     width = max(i for i, name in enumerate(header.names) if name) + 1
+    written = []
     for row in islice(reader, header.row + 1, None):
-        if any(row) and len(row) < width:
+        written.append(any(map(str.strip, row)))
+        if written[-1] and len(row) < width:
             raise DataError(
                 f"Line {reader.line_num:,} has {len(row):,} of the header's {width:,} cells, starting with "
                 f"{row[0][:40]!r}. Complete or remove it; the file may have been cut off."
             )
+    return np.array(written, bool)
 
 
-def _tidy(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+def _tidy(frame: pd.DataFrame, written: np.ndarray, names: list[str]) -> pd.DataFrame:
     """Name the rows and columns, and remove those that hold nothing."""
     if not isinstance(frame.index, pd.RangeIndex):
         raise DataError(f"The first row has more cells than the header's {len(names):,}. Name every column.")
-    frame = frame.copy()  # merges the blocks, of which pandas reads one for each column
-    filled = frame.notna().to_numpy()
-    frame = frame.loc[filled.any(1)]
+    frame = frame.copy().loc[written]  # the copy merges pandas' blocks, one for each column
     index: pd.Index = pd.RangeIndex(1, len(frame) + 1, name="row")
-    used = np.flatnonzero(filled.any(0) | np.array(names, bool)).tolist()
+    used = np.flatnonzero(frame.notna().to_numpy().any(0) | np.array(names, bool)).tolist()
     unnamed = [i for i in used if not names[i]]
     if unnamed[:1] == used[:1] != []:
         index = pd.Index(frame[unnamed.pop(0)], name="row")
+        require_unique(index, "row names")
     if unnamed:
         raise DataError(f"Columns {listing(i + 1 for i in unnamed)} have values but no name. Name or remove them.")
     return frame.loc[:, np.array(names, bool)].set_axis([name for name in names if name], axis=1).set_axis(index)

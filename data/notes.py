@@ -25,6 +25,13 @@ def data_notes(data: Studies, scaling: Scaling) -> list[str]:
         names = listing(data.variables[~scaling.modelled])
         notes.append(f"Not modelled, being empty, or constant once studies and covariates are known: {names}.")
 
+    if unknown := [
+        f"{data.design.columns[c]} on {data.variables[j]}" for c, j in np.argwhere(~scaling.estimable).tolist()
+    ]:
+        notes.append(
+            f"Effects that the observed cells can't show, left empty and not used to impute: {listing(unknown)}."
+        )
+
     blocks = [data.x[data.study == study] for study in range(len(data.studies))]
     lowest = np.stack([np.fmin.reduce(block) for block in blocks])
     highest = np.stack([np.fmax.reduce(block) for block in blocks])

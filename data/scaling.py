@@ -24,6 +24,7 @@ class Scaling:
     centre: np.ndarray  # (S, p)
     slope: np.ndarray  # (C, p)
     spread: np.ndarray  # (p,): pooled within studies, after covariates
+    estimable: np.ndarray  # (C, p): whether a term varies apart from the others where a variable was observed
 
     @property
     def modelled(self) -> np.ndarray:
@@ -110,7 +111,9 @@ def learn_scaling(data: Studies) -> Scaling:
     centre[:, ~counts.any(0)] = np.nan
     if not spread.any():
         raise DataError("No variable varies once the studies and covariates are accounted for.")
-    return Scaling(covariate_centre, whitening, centre, slope, spread)
+    directions = whitening / np.linalg.norm(whitening, axis=1, keepdims=True) @ vectors
+    estimable = (directions**2 * (values <= 1e-8)[:, None]).sum(2).T < 1e-10
+    return Scaling(covariate_centre, whitening, centre, slope, spread, np.broadcast_to(estimable, slope.shape))
 
 
 def _require_rows(data: Studies, sizes: np.ndarray) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .answers import apply_codes, learn_codes
-from .columns import Names, blank, encode, find, levels, numbers, refuse_cells, require_unique
+from .columns import Names, blank, encode, find, levels, loose, numbers, refuse_cells, require_unique
 from .covariates import Terms, is_categorical, lacking
 from .errors import DataError, count, listing
 
@@ -27,7 +27,7 @@ class Studies:
         variables: The columns to model. By default, all that are not named elsewhere.
         id: The column that names the rows. By default, the frame's index does.
         ignore: Columns to leave out.
-        categorical: Covariates to take as categories although they hold numbers.
+        categorical: Covariates to take as categories exactly as written, even numbers.
         coding: The number that each answer stands for, with None for missing, such as
             {1: 1, 2: 0, 9: None}; or such a mapping for each of some variables. Columns of yes and
             no, or true and false, need none.
@@ -60,6 +60,9 @@ class Studies:
         _require_table(frame)
         named = {"study": study, "id": id, "covariate": covariates, "ignored": ignore, "variable": variables}
         roles = {role: find(frame.columns, names, role) for role, names in named.items()}
+        for role in "study", "id":
+            if len(roles[role]) > 1:
+                raise DataError(f"`{role}` takes one column, not {listing(roles[role])}. Join them into one.")
         taken = pd.Index([name for names in roles.values() for name in names], tupleize_cols=False)
         if not taken.is_unique:
             raise DataError(f"Each column takes one role, but {listing(taken[taken.duplicated()])} got two.")
@@ -75,7 +78,7 @@ class Studies:
         self._labels = roles["study"] + roles["covariate"]
         frame = self._labelled(frame, drop_unlabelled)
         self.studies = pd.Index(["all"]) if self.study_column is None else levels(frame[self.study_column])
-        self.terms = Terms.learn(frame[roles["covariate"]], self._categorical)
+        self.terms = Terms.learn(frame[roles["covariate"]], self._categorical, forced)
         self.codes = learn_codes(frame[self.variables], coding)
         self._take(frame)
 
@@ -90,9 +93,9 @@ class Studies:
         return new
 
     def _indexed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        if self.id_column is None or self.id_column not in frame.columns:
+        if self.id_column is None or loose(self.id_column) not in map(loose, frame.columns):
             return frame
-        ids = frame[self.id_column]
+        ids = frame[find(frame.columns, self.id_column, "id")[0]]
         if (empty := blank(ids)).any():
             raise DataError(
                 f"Column {self.id_column!r} is empty in rows {listing(frame.index[empty])}. Give each an ID."
@@ -144,4 +147,6 @@ def _require_table(frame: pd.DataFrame) -> None:
         raise DataError(f"Expected a pandas DataFrame with one row per sample, not a {type(frame).__name__}.")
     if frame.empty:
         raise DataError("The table has no rows or no columns.")
+    if frame.columns.nlevels > 1:
+        raise DataError("The columns have several levels of names. Give each column a single name.")
     require_unique(frame.columns, "column names")

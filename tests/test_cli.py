@@ -60,8 +60,10 @@ def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
 
+    (tmp_path / "out/edges.csv").write_text("mine")
     assert run("fit", "factor-regression", *ARGUMENTS, "--factors", "0").returncode == 0
     assert not (tmp_path / "out/specific_loadings.csv").exists()
+    assert (tmp_path / "out/edges.csv").read_text() == "mine"
 
 
 def test_multi_ising_with_a_coding(run, tmp_path):
@@ -80,6 +82,7 @@ def test_multi_ising_with_a_coding(run, tmp_path):
     [
         (["--ignore", "nothing"], "no ignored column 'nothing'"),
         (["--prior", "horseshoe"], "one of mom"),
+        (["--coding", "1=1,1=0"], "ANSWER=NUMBER"),
         (["--shared", "2"], "takes no"),
         (["--out", "table.csv"], "table.csv"),
     ],

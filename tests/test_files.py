@@ -61,6 +61,23 @@ def test_an_unnamed_first_column_names_the_rows(tmp_path, header):
     assert_clean(read(tmp_path, CLEAN.replace("id,batch", header), id=None))
 
 
+@pytest.mark.parametrize("options", [{"ignore": "note"}, {"variables": ["a", "b"]}])
+@pytest.mark.parametrize(("table", "note"), [(SEMICOLONS, ";01.02.2020"), (CLEAN, ',"1,200"')])
+def test_unused_columns_can_hold_anything(tmp_path, options, table, note):
+    assert_clean(read(tmp_path, table.replace("\n", f"{note}\n").replace(note, f"{note[0]}note", 1), **options))
+
+
+def test_a_row_of_na_keeps_its_place(tmp_path):
+    data = read(tmp_path, "a,b\n1,0\nNA,NA\n\n,\n0,1\n", study=None, covariates=None, id=None)
+    np.testing.assert_array_equal(data.x, [[1, 0], [np.nan, np.nan], [0, 1]])
+
+
+def test_na_in_a_covariate_is_missing_unless_it_is_listed_as_a_category(tmp_path):
+    text, roles = "v,a\n" + "EU,1\nNA,2\nAsia,3\n" * 2, {"study": None, "id": None, "covariates": "v"}
+    assert list(read(tmp_path, text, **roles, drop_unlabelled=True).dropped) == [2, 5]
+    assert "v[T.NA]" in read(tmp_path, text, **roles, categorical="v").design
+
+
 def test_very_wide_lines(tmp_path):
     text = ",".join(f"probe_{j}" for j in range(15_000)) + "\n" + ("1.5," * 14_999 + "2\n") * 2
     assert read(tmp_path, text, study=None, covariates=None, id=None).x.shape == (2, 15_000)

@@ -172,6 +172,13 @@ def test_unendorsed_and_identical_items_are_finite_and_flagged(likelihood):
     assert "rest on the prior" in result.summary()
 
 
+def test_items_that_barely_overlap_are_not_taken_for_copies():
+    frame = FRAME.assign(q0=FRAME["q0"].where(FRAME.index % 2 == 0), q1=FRAME["q1"].where(FRAME.index % 2 == 1))
+    frame.loc[[0, 1], ["q0", "q1"]] = [[0, 0], [1, 1]]
+    result = fit(frame, "vi")
+    assert list(result.evidence["verdict"] == "prior") == list(result.edges.eval("a == 'q0' and b == 'q1'"))
+
+
 def test_twelve_groups():
     frame, truth = trees(np.random.default_rng(0), 5, 200, [0] * 12)
     assert list(fit(frame, "vi").selected().index) == list(np.flatnonzero(truth))

@@ -148,7 +148,7 @@ def test_density_of_a_logged_cell_integrates_to_one():
     new = pd.DataFrame(np.nan, range(len(grid)), VARIABLES).assign(x0=grid, study="NA", stage="b", v0=0.5)
     assert np.trapezoid(np.exp(result.log_density(new)), grid) == pytest.approx(1, abs=1e-3)
     logged = fit_frame(frame.assign(**np.log1p(frame[VARIABLES])))
-    np.testing.assert_allclose(np.log1p(result.corrected()), logged.corrected(), atol=1e-6)
+    np.testing.assert_allclose(np.log1p(result.corrected()), logged.corrected().clip(lower=0), atol=1e-6)
 
 
 def test_a_row_gets_the_same_alone_as_among_others():
@@ -231,6 +231,18 @@ def test_constant_and_empty_variables_and_rows_leave_the_others_alone():
     assert not result.scores().loc["blank"].any()
     assert np.isfinite(result.log_density()).all()
     assert "'same', 'nothing'" in " ".join(result.summary().split())
+
+
+def test_an_effect_that_the_observed_cells_cannot_show_is_not_reported():
+    result = fit_frame(FRAME.assign(x5=FRAME["x5"].where(FRAME["stage"] != "c")))
+    assert list(result.coefficients.stack()[lambda effects: effects.isna()].index) == [("x5", "stage[T.c]")]
+    assert "stage[T.c] on x5" in " ".join(result.summary().split())
+
+
+def test_editing_a_result_changes_no_other():
+    shares = fitted().variance_explained
+    shares["noise"] = 0.0
+    assert (fitted().variance_explained["noise"] > 0).all()
 
 
 def test_sums_of_variables_and_a_variable_constant_in_one_study_fit():

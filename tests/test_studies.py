@@ -28,6 +28,8 @@ def with_cell(column, value):
         (FRAME.to_numpy(), {}, "DataFrame"),
         (FRAME.head(0), {}, "no rows"),
         (FRAME, {"study": "bach"}, "no study column 'bach'. Did you mean 'batch'"),
+        (FRAME, {"study": ["batch", "a"]}, "takes one column"),
+        (pd.concat({"x": FRAME}, axis=1), {}, "several levels"),
         (FRAME, {"ignore": ["age"]}, "'age' got two"),
         (FRAME, {"ignore": list("abc")}, "No column is left"),
         (FRAME, {"transform": "log"}, "log1p"),
@@ -43,7 +45,7 @@ def with_cell(column, value):
         (with_cell("age", "unknown"), {}, "'unknown' in row 'r4', column 'age'"),
         (with_cell("age", np.nan), {}, "'age' is empty in 1 row: 'r4'.*drop_unlabelled"),
         (with_cell("batch", " "), {}, "'batch' is empty in 1 row: 'r4'.*drop_unlabelled"),
-        (with_cell("batch", "S2 "), {}, "'s2' and 'S2 '"),
+        (with_cell("batch", "S2 "), {}, "'S2 ' and 's2'"),
         (with_cell("batch", "ｓ2."), {}, "differ only in spelling"),
         (with_cell("batch", "alone"), {}, "fewer than two rows.*'alone'"),
         (FRAME.assign(age=FRAME["batch"] == "s2"), {}, "constant within every study: 'age'"),
@@ -83,6 +85,19 @@ def test_categories_keep_their_order_without_unused_levels():
     data = ms.Studies(frame, covariates=["stage", "grade"], categorical="grade", variables="a")
     assert list(data.design.columns) == ["stage[T.I]", "stage[T.III]", "grade[T.3]"]
     assert data.design.head(3).to_numpy().tolist() == [[0, 0, 0], [1, 0, 1], [0, 1, 0]]
+
+
+def test_listed_categories_are_literal_and_numbers_sort_as_numbers():
+    frame = FRAME.assign(gene=["AA", "Aa", "aa"] * 4, dose=[0.5, -1, 0.125] * 4)
+    data = ms.Studies(frame, covariates=["gene", "dose"], categorical=["gene", "dose"], variables="a")
+    assert list(data.design.columns) == ["gene[T.Aa]", "gene[T.aa]", "dose[T.0.125]", "dose[T.0.5]"]
+    assert data.like(frame.iloc[[1]]).design.to_numpy().tolist() == [[1, 0, 0, 0]]
+
+
+def test_new_rows_may_respell_labels_and_the_id_column():
+    data = ms.Studies(FRAME.assign(batch=[1, 2, 10] * 4), **ROLES)
+    new = data.like(FRAME.assign(batch=[10.0, 2.0, 1.0] * 4).rename(columns={"id": "ID"}))
+    assert (list(new.study[:3]), list(new.index)) == ([2, 1, 0], list(FRAME["id"]))
 
 
 def test_nullable_boolean_and_text_columns_are_numbers():

@@ -44,7 +44,7 @@ def to_idata(fit: FactorFit) -> DataTree:
     noise = scaling.restore(1 / sites["precision"]) * scaling.spread
     by_variable = {
         "loadings": (scaling.restore(turn @ sites[SITES[SHARED]]), "factor"),
-        "coefficients": (scaling.coefficients(effects), "covariate"),
+        "coefficients": (np.where(scaling.estimable, scaling.coefficients(effects), np.nan), "covariate"),
         "means": (scaling.means(means, effects, data), "study"),
         "noise": (noise, "study"),
     }

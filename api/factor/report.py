@@ -36,7 +36,7 @@ def _correction(fit: FactorFit) -> Iterator[Section]:
     if len(data.studies) < 2 or modelled.sum() < 2:
         return
     corrected, rows = fit.corrected().to_numpy(), ~np.isnan(data.x).all(1)
-    after = np.log1p(corrected.clip(-1 + 1e-12)) if data.transform else corrected
+    after = np.log1p(corrected) if data.transform else corrected
     tables = {"Before correction": data.x, "After correction": after}
     tables = {name: centred(x[rows][:, modelled]) for name, x in tables.items()}
     shares = [batch_share(x, data.study[rows], data.design.to_numpy()[rows]) for x in tables.values()]

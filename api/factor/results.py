@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..base import Description, Fit, NewRows
+from ..base import Description, Fit, NewRows, cached_table
 from ..data import Studies
 from ..data.scaling import Scaling
 from ..diagnostics.align import orientation
@@ -170,8 +170,8 @@ class FactorFit(Fit):
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """Variable × covariate term: the effect of one unit, or of a level against the first."""
-        effects = self.scaling.coefficients(self._weights(EFFECTS)[0])
+        """Variable × covariate term: the effect of one unit, or of a level against the first. NaN if unknowable."""
+        effects = np.where(self.scaling.estimable, self.scaling.coefficients(self._weights(EFFECTS)[0]), np.nan)
         return self._by_variable(effects, self.data.design.columns.rename("covariate"))
 
     @property
@@ -180,7 +180,7 @@ class FactorFit(Fit):
         means = self.scaling.means(self._weights(MEANS)[:, 0], self._weights(EFFECTS)[0], self.data)
         return self._by_variable(means, self.data.studies.rename("study"))
 
-    @cached_property
+    @cached_table
     def variance_explained(self) -> pd.DataFrame:
         """Study × source: shares of the variance within each study, over the standardised variables.
 
@@ -248,7 +248,9 @@ class FactorFit(Fit):
         return table.covariates @ self._weights(EFFECTS)[0] + shared @ factors.turn.T @ factors.selected + own, own
 
     def _cells(self, values: np.ndarray, data: Studies) -> pd.DataFrame:
-        return pd.DataFrame(np.expm1(values) if data.transform else values, data.index, data.variables, copy=False)
+        return pd.DataFrame(
+            np.expm1(values.clip(0)) if data.transform else values, data.index, data.variables, copy=False
+        )
 
     def fitted(self, new: NewRows = None) -> pd.DataFrame:
         """The noise-free mean of every cell, which imputes the missing ones."""

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..base import Description, Fit, NewRows
+from ..base import Description, Fit, NewRows, cached_table
 from ..data.answers import binary
 from ..inference.ising import Posterior, program_arguments
 from ..models import MultiIsing
@@ -79,7 +79,7 @@ class GraphFit(Fit):
         labels = {name: index.repeat(len(first)) for name, index in studies.items()}
         return pd.DataFrame(labels | items | {name: values.ravel() for name, values in columns.items()})
 
-    @cached_property
+    @cached_table
     def edges(self) -> pd.DataFrame:
         """For each study and pair of items: the edge's probability, and the coupling with its 90% interval.
 
@@ -104,20 +104,22 @@ class GraphFit(Fit):
     def unsupported(self) -> np.ndarray:
         """(S, edge): where the data can't size a coupling.
 
-        That is so if an item never varies, if two were never answered together, or if an item is a
+        That is so if an item never varies, if two were hardly answered together, or if an item is a
         copy (or the reverse) of another, which could take over any of its edges.
         """
         flags = []
         for s in range(len(self.data.studies)):
             z = self.answers[self.data.study == s]
             no, yes = (z == 0).astype(float), (z == 1).astype(float)
-            filled = np.array([[a.T @ b > 0 for b in (no, yes)] for a in (no, yes)])
+            table = np.array([[a.T @ b for b in (no, yes)] for a in (no, yes)])
+            filled, together = table > 0, table.sum((0, 1))
             thin = filled.sum((0, 1)) <= 2
             copies = thin & filled.any(0).all(0) & filled.any(1).all(0) & ~np.eye(len(thin), dtype=bool)
+            copies &= together > np.maximum.outer(together.diagonal(), together.diagonal()) / 2
             flags.append((thin | copies.any(0) | copies.any(0)[:, None])[np.triu_indices(len(thin), 1)])
         return np.stack(flags)
 
-    @cached_property
+    @cached_table
     def evidence(self) -> pd.DataFrame:
         """For each row of `edges`: its Bayes factor, and a `verdict` that tells "no edge" from "no evidence".
 
@@ -143,7 +145,7 @@ class GraphFit(Fit):
         upper[np.triu_indices(len(studies), 1)] = self.posterior.linked
         return pd.DataFrame(upper + upper.T + np.eye(len(studies)), studies, studies)
 
-    @cached_property
+    @cached_table
     def differences(self) -> pd.DataFrame:
         """For each pair of studies and edge: the `probability` that just one of the two has the edge.
 

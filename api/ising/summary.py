@@ -61,6 +61,6 @@ def _notes(fit: GraphFit) -> list[str]:
         flagged = fit.edges[fit.unsupported.ravel()].sort_values("probability", ascending=False)
         names = listing(f"{a} – {b} in {study}" for study, a, b in flagged[["study", "a", "b"]].to_numpy())
         notes.append(
-            f"These edges rest on the prior, as an item never varies or copies another: {names}. Remove copies."
+            f"These edges rest on the prior, as an item is unanswered, never varies or copies another: {names}."
         )
     return notes
