@@ -124,7 +124,9 @@ def numbers(frame: pd.DataFrame, mend: str) -> np.ndarray:
         parsed = parse(pd.Series(frame.loc[:, text].to_numpy(object).ravel(), dtype=object))
         values[:, text], stray[:, text] = (part.reshape(len(frame), -1) for part in parsed)
         if (words := stray.any(0) & np.isnan(values).all(0)).any():
-            raise DataError(f"These columns hold text, not numbers: {listing(frame.columns[words])}. {mend}")
+            raise DataError(
+                f"These columns hold text, not numbers: {listing(frame.columns[np.flatnonzero(words)])}. {mend}"
+            )
         refuse_cells(frame, stray, "not a number", f"Correct or empty each. {mend}")
     else:
         values = frame.to_numpy(float, na_value=np.nan)

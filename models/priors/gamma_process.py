@@ -70,7 +70,7 @@ class GammaProcessPrior(Prior):
         for _ in range(5):
             level = 1 / (self._local(level, second).mean * second).mean(-1)
         step = _ratios(level)
-        shape = self._shapes(weights.any(-1), weights.shape[-1])
+        shape = self._shapes(np.asarray(weights.any(-1)), weights.shape[-1])
         return Hyper(self._local(level, second), Gamma(shape, shape / step))
 
     def _shapes(self, active: Array, variables: int) -> Array:
