@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/multistudy demo
 
 test: install
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 5
 
 test-long: install
 	$(BIN)/pytest -m long

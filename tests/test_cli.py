@@ -22,7 +22,10 @@ ARGUMENTS = ["table.csv", "--study", "study", "--covariates", "v0", "--id", "id"
 @pytest.fixture
 def run(tmp_path):
     FRAME.to_csv(tmp_path / "table.csv", index=False)
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+    environment = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    }
 
     def command(*arguments):
         line = [sys.executable, "-m", "multistudy", *arguments]
@@ -67,14 +70,27 @@ def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
 
 
 def test_multi_ising_with_a_coding(run, tmp_path):
-    frame, truth = trees(np.random.default_rng(0), 5, 800, [0, 1])
+    frame, _ = trees(np.random.default_rng(0), 5, 800, [0, 1])
+    expected = ms.fit(ms.MultiIsing(), ms.Studies(frame, "group"), "vi").edges
     frame.iloc[:, :5] = 2 - frame.iloc[:, :5]
-    frame.iloc[0, 0] = 9
+    frame.loc[len(frame)] = [9] * 5 + [0]
     frame.to_csv(tmp_path / "survey.csv", index=False)
-    done = run("fit", "multi-ising", "survey.csv", "--study", "group", "--coding", "1=1,2=0,9=", "--out", "out")
+    done = run(
+        "fit",
+        "multi-ising",
+        "survey.csv",
+        "--study",
+        "group",
+        "--coding",
+        "1=1,2=0,9=",
+        "--method",
+        "vi",
+        "--out",
+        "out",
+    )
     assert done.returncode == 0, done.stderr
     assert "2 is no and 1 is yes" in done.stdout
-    assert list(pd.read_csv(tmp_path / "out/edges.csv")["verdict"] == "present") == list(truth.ravel())
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out/edges.csv")[expected.columns], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

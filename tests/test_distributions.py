@@ -124,10 +124,12 @@ def test_tilted_draws_follow_their_density(kind, width, a, b):
     assert_draws_follow(Tilted(SHAPES[kind], width, jnp.asarray(a), jnp.asarray(b)))
 
 
-def test_belief_costs_are_divergences():
-    assert Gamma(3.0, 2.0).cost(0.5, 0.7, False) == pytest.approx(
-        dist.kl_divergence(dist.Gamma(3.0, 2.0), dist.Gamma(0.5, 0.7))
-    )
-    assert Beta(3.0, 9.0).cost(0.5, 1.0, False) == pytest.approx(
-        dist.kl_divergence(dist.Beta(3.0, 9.0), dist.Beta(0.5, 1.0))
-    )
+@pytest.mark.parametrize(
+    ("belief", "ours", "prior"),
+    [
+        (Gamma(3.0, 2.0), stats.gamma(3, scale=1 / 2), stats.gamma(0.5, scale=1 / 0.7)),
+        (Beta(3.0, 9.0), stats.beta(3, 9), stats.beta(0.5, 0.7)),
+    ],
+)
+def test_belief_costs_are_divergences(belief, ours, prior):
+    assert float(belief.cost(0.5, 0.7, False)) == pytest.approx(ours.expect(lambda x: ours.logpdf(x) - prior.logpdf(x)))

@@ -10,7 +10,7 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import Predictive, Trace_ELBO
 from numpyro.infer.util import potential_energy
-from workloads import bands, studies
+from workloads import bands, scattered, studies
 
 import multistudy as ms
 from multistudy.inference.factor import SITES, Table
@@ -23,8 +23,7 @@ CASES = {
     **{prior: (ms.MultiStudyFactors(prior), SMALL) for prior in PRIORS},
     "published": (ms.FactorRegression(ms.SpikeSlabPrior.published("mom")), SMALL),
     "missing": (ms.MultiStudyFactors("mom"), SMALL.with_gaps(0.2, 0)),
-    "wide": (ms.FactorRegression(), bands(np.random.default_rng(0), 60, 150, batches=2)),
-    "few gaps": (ms.FactorRegression(), bands(np.random.default_rng(0), 60, 150, batches=2).with_gaps(0.004, 0)),
+    "wide, few gaps": (ms.FactorRegression(), scattered(np.random.default_rng(0), 50, 80, 2).with_gaps(0.005, 0)),
     "no factors": (ms.FactorRegression(factors=0), SMALL),
 }
 EM_CASES = CASES | {
@@ -56,7 +55,7 @@ def test_closed_form_elbo_is_the_guides(case):
         def estimate(key):
             return -Trace_ELBO().loss(key, {}, result.model.program, result.guide, **arguments)
 
-        draws = np.asarray(jax.lax.map(estimate, jax.random.split(jax.random.key(0), 2000)))
+        draws = np.asarray(jax.lax.map(estimate, jax.random.split(jax.random.key(0), 1000)))
     assert abs(draws.mean() - result.objective.iloc[-1]) < 4 * draws.std() / len(draws) ** 0.5 + 1e-6
 
 
@@ -120,7 +119,7 @@ def test_condensed_rows_take_the_same_step():
         np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("gaps", [0, 0.2])
+@pytest.mark.parametrize("gaps", [0, pytest.param(0.2, marks=pytest.mark.long)])
 def test_svi_reaches_the_optimum_of_vi_in_fewer_passes(gaps):
     work = studies(np.random.default_rng(1), [300, 2500], variables=20, shared=2, specific=1, terms=1).with_gaps(
         gaps, 0

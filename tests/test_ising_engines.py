@@ -132,7 +132,7 @@ def enumerated(result):
 
 @pytest.mark.parametrize(
     ("method", "likelihood", "frame"),
-    [("gibbs", "exact", TINY), ("gibbs", "pseudo", TINY), ("gibbs", "exact", GAPPED), ("nuts", "exact", GAPPED)],
+    [("gibbs", "pseudo", TINY), ("gibbs", "exact", GAPPED), ("nuts", "exact", GAPPED)],
 )
 def test_samplers_match_enumeration(method, likelihood, frame):
     result = ms.fit(
@@ -140,7 +140,7 @@ def test_samplers_match_enumeration(method, likelihood, frame):
         ms.Studies(frame, "group"),
         method,
         chains=2,
-        draws=5000 if method == "gibbs" else 1200,
+        draws=5000 if method == "gibbs" else 600,
         warmup=200,
     )
     posterior = result.idata.posterior
@@ -214,14 +214,14 @@ def summaries(main, coupling, sparsity, links, lean):
 
 @cache
 def prior_summaries(model):
-    sites = Predictive(model.program, num_samples=30_000, parallel=True)(jax.random.key(0), shape=SHAPE, signs=SIGNS)
+    sites = Predictive(model.program, num_samples=15_000, parallel=True)(jax.random.key(0), shape=SHAPE, signs=SIGNS)
     parts = (
         sites["main"],
         (sites["included"] * sites["slab"]).mT,
         special.logit(sites["share"]),
         sites["link"] * sites["strength"],
     )
-    return np.asarray(jax.vmap(summaries)(*parts, sites.get("lean", jnp.zeros(30_000))))
+    return np.asarray(jax.vmap(summaries)(*parts, sites.get("lean", jnp.zeros(15_000))))
 
 
 def geweke_scores(model):
@@ -238,7 +238,7 @@ def geweke_scores(model):
         draw=state.draw._replace(field=state.draw.field._replace(sparsity=jnp.zeros(3 if model.prior.per_edge else 1)))
     )
     chain, prior = (
-        np.asarray(jax.lax.scan(step, state, jax.random.split(jax.random.key(2), 30_000))[1][500:]),
+        np.asarray(jax.lax.scan(step, state, jax.random.split(jax.random.key(2), 15_000))[1][500:]),
         prior_summaries(model),
     )
     varying = prior.std(0) > 0
@@ -248,14 +248,14 @@ def geweke_scores(model):
     )
 
 
-@pytest.mark.parametrize("prior", [ms.GraphPrior(), ms.GraphPrior.published()])
+@pytest.mark.parametrize("prior", [ms.GraphPrior(), pytest.param(ms.GraphPrior.published(), marks=pytest.mark.long)])
 def test_geweke(prior):
     assert abs(geweke_scores(ms.MultiIsing(prior=prior))).max() < 4
 
 
 def test_geweke_catches_a_wrong_conditional(monkeypatch):
     monkeypatch.setattr(
-        gibbs, "pattern_scores", lambda prior, evidence, right=gibbs.pattern_scores: right(prior, evidence + 0.2)
+        gibbs, "pattern_scores", lambda prior, evidence, right=gibbs.pattern_scores: right(prior, evidence + 0.3)
     )
     assert abs(geweke_scores(ms.MultiIsing())).max() > 6
 

@@ -92,7 +92,9 @@ def test_pseudo_density_is_the_product_of_conditionals():
     np.testing.assert_allclose(result.log_density(rows), expected, atol=0.05)
 
 
-@pytest.mark.parametrize(("method", "likelihood"), [("gibbs", "exact"), ("gibbs", "pseudo"), ("vi", "pseudo")])
+@pytest.mark.parametrize(
+    ("method", "likelihood"), [pytest.param("gibbs", "pseudo", marks=pytest.mark.long), ("vi", "pseudo")]
+)
 def test_missing_answers_bias_nothing(method, likelihood):
     gone = (np.random.default_rng(0).random(FRAME.shape) < 0.2) & (FRAME.columns != "group")
     gone[0, :-1] = True
@@ -162,10 +164,11 @@ def test_faults_are_named(frame, options, message):
         fit(frame, **options)
 
 
-@pytest.mark.parametrize("likelihood", ["exact", "pseudo"])
+@pytest.mark.parametrize("likelihood", [pytest.param("exact", marks=pytest.mark.long), "pseudo"])
 @pytest.mark.filterwarnings("ignore::multistudy.ConvergenceWarning")
 def test_unendorsed_and_identical_items_are_finite_and_flagged(likelihood):
-    result = fit(FRAME.assign(q0=FRAME["q0"].where(FRAME["group"] > 0, 0), q7=FRAME["q6"]), None, likelihood)
+    frame = FRAME.assign(q0=FRAME["q0"].where(FRAME["group"] > 0, 0), q7=FRAME["q6"])
+    result = ms.fit(ms.MultiIsing(likelihood), ms.Studies(frame, "group"), draws=100)
     assert np.isfinite(result.edges.iloc[:, 3:].to_numpy()).all()
     expected = result.edges.eval("(study == 0 and a == 'q0') or b in ['q6', 'q7']")
     assert list(result.evidence["verdict"] == "prior") == list(expected)

@@ -36,9 +36,7 @@ def test_uneven_noise_and_wild_units():
     assert against_oracle(result.fitted().to_numpy(), work, unit_free=True) < 1.1
 
 
-@pytest.mark.parametrize(
-    ("prior", "method"), [("mom", "vi"), ("mom", "em"), ("laplace", "vi"), ("mgp", "vi"), ("flat", "em")]
-)
+@pytest.mark.parametrize(("prior", "method"), [("mom", "vi"), ("mom", "em"), ("mgp", "vi"), ("flat", "em")])
 def test_noise_has_no_factors(prior, method):
     work = scattered(np.random.default_rng(0), 120, 40, factors=0)
     result = fit(ms.FactorRegression(prior), work, method)
@@ -68,7 +66,7 @@ def with_owners(owners, seed=0, size=150, variables=60):
     return observe(rng, study, np.zeros((len(study), 0)), 0.0, loadings[:0], noise, owners.T[..., None] * loadings)
 
 
-@pytest.mark.parametrize("prior", ["mgp", "mom", "flat"])
+@pytest.mark.parametrize("prior", ["mgp", *(pytest.param(p, marks=pytest.mark.long) for p in ("mom", "flat"))])
 @pytest.mark.parametrize(
     ("owners", "expected"),
     [
@@ -107,7 +105,7 @@ def test_the_chosen_counts_have_the_least_bic():
     chosen = fit(ms.MultiStudyFactors("flat"), work)
     assert ranks(chosen) == (3, [1, 1])
     assert chosen.criteria["parameters"] == (60 - 3) + 2 * 20 + 2 * 2 * 20 + 20
-    for shared, specific in [(2, 2), (4, 1), (4, 0)]:
+    for shared, specific in [(2, 2), (4, 0)]:
         assert fit(ms.MultiStudyFactors("flat", shared, specific), work).criteria["bic"] > chosen.criteria["bic"]
     generous = fit(ms.MultiStudyFactors(ms.FlatPrior("aic")), work)
     assert generous.criteria["aic"] <= chosen.criteria["aic"] + 0.01

@@ -183,7 +183,7 @@ def test_variance_explained_matches_the_variances_of_the_parts():
         assert shares.at[study, "covariates"] == pytest.approx(effects / total, abs=0.02)
 
 
-@pytest.mark.parametrize("prior", ["mgp", "laplace-mom"])
+@pytest.mark.parametrize("prior", ["mgp", pytest.param("laplace-mom", marks=pytest.mark.long)])
 def test_idata_draws_are_aligned_with_the_tables(prior):
     result = fitted(prior)
     posterior = result.idata.posterior
@@ -228,7 +228,7 @@ def test_constant_and_empty_variables_and_rows_leave_the_others_alone():
     np.testing.assert_allclose(result.loadings.loc[VARIABLES], fitted().loadings, atol=1e-6)
     assert not result.loadings.loc[["same", "nothing"]].any(axis=None)
     np.testing.assert_allclose(result.corrected()["same"], 0.1)
-    assert not result.scores().loc["blank"].any()
+    np.testing.assert_allclose(result.scores().loc["blank"], 0, atol=1e-12)
     assert np.isfinite(result.log_density()).all()
     assert "'same', 'nothing'" in " ".join(result.summary().split())
 
