@@ -21,11 +21,17 @@ def all_states(size: int) -> jax.Array:
     return (jnp.arange(2**size)[:, None] >> jnp.arange(size)[::-1] & 1).astype(float)
 
 
-def symmetric(values: Array, size: int) -> jax.Array:
-    """Matrices with a zero diagonal, from `values` (…, pair) in the order of `numpy.triu_indices`."""
-    slots = np.zeros((size, size), int)
-    slots[np.triu_indices(size, 1)] = np.arange(1, values.shape[-1] + 1)
-    return jnp.concat([jnp.zeros((*values.shape[:-1], 1)), values], axis=-1)[..., slots + slots.T]
+def pair_numbers(size: int) -> np.ndarray:
+    """Each pair's place in the order of `numpy.triu_indices`, as a symmetric matrix with −1 on the diagonal."""
+    places = np.zeros((size, size), int)
+    places[np.triu_indices(size, 1)] = np.arange(1, size * (size - 1) // 2 + 1)
+    return places + places.T - 1
+
+
+def symmetric(values: Array, size: int) -> Any:
+    """Matrices with a zero diagonal, from `values` (…, pair). NumPy arrays stay NumPy arrays."""
+    xp = values.__array_namespace__()
+    return xp.concat([values, xp.zeros((*values.shape[:-1], 1))], axis=-1)[..., pair_numbers(size)]
 
 
 class Ising(dist.Distribution):

@@ -42,21 +42,20 @@ def _checked(model: MultiIsing, data: Studies, method: str) -> tuple[np.ndarray,
     z, signed = binary(data.x, data.variables)
     missing = np.isnan(z)
     silent = np.bincount(data.study, ~missing.all(1), groups) == 0
-    faults = {
-        f"A graph needs 2 to {MAX_ITEMS} items, not {items:,}.": not 2 <= items <= MAX_ITEMS,
-        f"There can be at most {MAX_GROUPS} groups, not {groups:,}. Merge some.": groups > MAX_GROUPS,
-        f"{items} items in {groups} groups need too much memory. Use fewer of either.": edges << groups > MAX_PATTERNS,
-        f"The exact likelihood takes at most {MAX_EXACT} items, not {items}. Use 'pseudo'.": exact
-        and items > MAX_EXACT,
-        f"These groups have no answers: {listing(data.studies[silent])}. Leave them out.": silent.any(),
-        f"These items have no answers: {listing(data.variables[missing.all(0)])}. Ignore them.": missing.all(0).any(),
-    }
-    if method == "nuts":
-        faults[f"'nuts' takes at most {MAX_NUTS:,} edges over all groups. Use 'gibbs'."] = edges * groups > MAX_NUTS
-        faults["With missing answers, 'nuts' needs the exact likelihood. Use 'gibbs'."] = (
-            not exact and missing[~missing.all(1)].any()
-        )
-    for message, present in faults.items():
-        if present:
-            raise DataError(message)
+    if not 2 <= items <= MAX_ITEMS:
+        raise DataError(f"A graph needs 2 to {MAX_ITEMS} items, not {items:,}.")
+    if groups > MAX_GROUPS:
+        raise DataError(f"There can be at most {MAX_GROUPS} groups, not {groups:,}. Merge some.")
+    if edges << groups > MAX_PATTERNS:
+        raise DataError(f"{items} items in {groups} groups need too much memory. Use fewer of either.")
+    if exact and items > MAX_EXACT:
+        raise DataError(f"The exact likelihood takes at most {MAX_EXACT} items, not {items}. Use 'pseudo'.")
+    if silent.any():
+        raise DataError(f"These groups have no answers: {listing(data.studies[silent])}. Leave them out.")
+    if missing.all(0).any():
+        raise DataError(f"These items have no answers: {listing(data.variables[missing.all(0)])}. Ignore them.")
+    if method == "nuts" and edges * groups > MAX_NUTS:
+        raise DataError(f"'nuts' takes at most {MAX_NUTS:,} edges over all groups. Use 'gibbs'.")
+    if method == "nuts" and not exact and missing[~missing.all(1)].any():
+        raise DataError("With missing answers, 'nuts' needs the exact likelihood. Use 'gibbs'.")
     return z, signed

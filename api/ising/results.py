@@ -14,6 +14,7 @@ from ..base import Description, Fit, NewRows, cached_table
 from ..data.answers import binary
 from ..inference.ising import Posterior, program_arguments
 from ..models import MultiIsing
+from ..models.binary import symmetric
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -107,9 +108,9 @@ class GraphFit(Fit):
         That is so if an item never varies, if two were hardly answered together, or if an item is a
         copy (or the reverse) of another, which could take over any of its edges.
         """
-        flags = []
+        flags, answers = [], self.answers
         for s in range(len(self.data.studies)):
-            z = self.answers[self.data.study == s]
+            z = answers[self.data.study == s]
             no, yes = (z == 0).astype(float), (z == 1).astype(float)
             table = np.array([[a.T @ b for b in (no, yes)] for a in (no, yes)])
             filled, together = table > 0, table.sum((0, 1))
@@ -141,9 +142,7 @@ class GraphFit(Fit):
     def relatedness(self) -> pd.DataFrame:
         """Study × study: the probability that two studies are linked, and so tend to have the same edges."""
         studies = self.data.studies.rename("study")
-        upper = np.zeros((len(studies),) * 2)
-        upper[np.triu_indices(len(studies), 1)] = self.posterior.linked
-        return pd.DataFrame(upper + upper.T + np.eye(len(studies)), studies, studies)
+        return pd.DataFrame(symmetric(self.posterior.linked, len(studies)) + np.eye(len(studies)), studies, studies)
 
     @cached_table
     def differences(self) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...models.arrays import Array
+from ...models.binary import pair_numbers
 
 
 class Answers(NamedTuple):
@@ -70,13 +71,7 @@ def round_robin(items: int, exact: bool) -> np.ndarray:
         return np.arange(items * (items - 1) // 2)[:, None]
     seats = items - 1 + items % 2  # odd, around a table; with an even number of items, the last sits in the middle
     turn, reach = np.arange(seats)[:, None], np.arange(items % 2, (seats + 1) // 2)
-    return _edge_numbers(items)[(turn + reach) % seats, np.where(reach, (turn - reach) % seats, seats)]
-
-
-def _edge_numbers(items: int) -> np.ndarray:
-    numbers = np.zeros((items, items), int)
-    numbers[np.triu_indices(items, 1)] = np.arange(items * (items - 1) // 2)
-    return numbers + numbers.T
+    return pair_numbers(items)[(turn + reach) % seats, np.where(reach, (turn - reach) % seats, seats)]
 
 
 def schedule(items: int, exact: bool, hot: np.ndarray) -> Schedule:
@@ -91,7 +86,7 @@ def schedule(items: int, exact: bool, hot: np.ndarray) -> Schedule:
 
 def _matchings(items: int, hot: np.ndarray, most: int) -> list[np.ndarray]:
     """Cover the `hot` edges greedily with rounds, each filled up with edges between its idle items."""
-    ends, numbers = np.transpose(np.triu_indices(items, 1))[hot], _edge_numbers(items)
+    ends, numbers = np.transpose(np.triu_indices(items, 1))[hot], pair_numbers(items)
     degree = np.bincount(ends.ravel(), minlength=items)
     waiting = ends[np.argsort(-degree[ends].sum(1), kind="stable")].tolist()
     rounds: list[np.ndarray] = []
@@ -105,5 +100,5 @@ def _matchings(items: int, hot: np.ndarray, most: int) -> list[np.ndarray]:
                 left.append(pair)
         order = (taken + sorted(idle))[: items // 2 * 2]
         waiting = left
-        rounds += [numbers[order[::2], order[1::2]]]
+        rounds.append(numbers[order[::2], order[1::2]])
     return rounds

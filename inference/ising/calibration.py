@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...models.binary import symmetric
 from .answers import Answers
 
 MOST_EDGES = 400
@@ -18,9 +19,7 @@ def sandwich_power(answers: Answers, main: np.ndarray, coupling: np.ndarray) -> 
     items, powers = main.shape[1], []
     for s, strengths in enumerate(coupling):
         z, counts = np.asarray(answers.z)[:, s], answers.counts[:, s]
-        matrix = np.zeros((items, items))
-        matrix[np.triu_indices(items, 1)] = strengths
-        mean = (1 + np.tanh((main[s] + (z - answers.centre[s]) @ (matrix + matrix.T)) / 2)) / 2
+        mean = (1 + np.tanh((main[s] + (z - answers.centre[s]) @ symmetric(strengths, items)) / 2)) / 2
         size = min(len(strengths), MOST_EDGES)
         ends = np.transpose(np.triu_indices(items, 1))[np.argsort(-abs(strengths), kind="stable")[:size]]
         curvature, scores = 1e-6 * np.eye(size), np.zeros((len(z), size))

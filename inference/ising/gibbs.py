@@ -2,8 +2,8 @@
 
 An edge's indicators are drawn for all groups at once, in the manner of Carlin and Chib (1995): a
 group without the edge draws a spare coupling from a Laplace approximation, and each pattern of
-indicators is weighed by the couplings' importance weights. Nothing is rejected, and the
-approximation affects only the speed of mixing.
+indicators is weighed by the couplings' importance weights. The indicators' draw is never
+rejected, and the approximation affects only the speed of mixing.
 """
 
 import math
@@ -46,7 +46,7 @@ class Chain(NamedTuple):
 def _pick(weights: Array, uniform: Array) -> jax.Array:
     """An index along the last axis of log `weights`."""
     size, weights = weights.shape[-1], jnp.exp(weights - weights.max(-1, keepdims=True))
-    totals = weights @ np.triu(np.ones((size, size))) if size <= 64 else weights.cumsum(-1)  # XLA's is slow to start
+    totals = weights @ np.triu(np.ones((size, size))) if size <= 64 else weights.cumsum(-1)
     return (totals < uniform[..., None] * totals[..., -1:]).sum(-1)
 
 
@@ -132,10 +132,8 @@ class IsingGibbs(MCMCKernel):
             value *= all_states(groups)[_pick(scores, noise[turn, 2, 0])].T
             return line.table(value - current), coupling.at[:, which].set(value)
 
-        table, mains = (
-            likelihood.table(centred_ising(draw.main, draw.coupling, answers.centre)),
-            main_rounds(exact, items),
-        )
+        table = likelihood.table(centred_ising(draw.main, draw.coupling, answers.centre))
+        mains = main_rounds(exact, items)
         (table, main), _ = jax.lax.scan(update_main, (table, draw.main), (mains, _noise(main_key, mains, groups)))
         _, coupling = jax.lax.fori_loop(0, plan.rounds, update_edges, (table, draw.coupling))
         return Draw(main, coupling, draw.field)
@@ -162,10 +160,8 @@ class IsingGibbs(MCMCKernel):
             return field
 
         # A quarter of the candidates are no link. The others are wider than the prior, as strong links are rare in it.
-        rate, uniforms = (
-            prior.link_rate / 2.5,
-            jax.random.uniform(link_key, (len(field.links), CANDIDATES), minval=1e-4),
-        )
+        rate = prior.link_rate / 2.5
+        uniforms = jax.random.uniform(link_key, (len(field.links), CANDIDATES), minval=1e-4)
         fresh = (-jnp.log(uniforms[:, 1:] / 0.75) / rate).clip(0)
 
         def update_link(pair: Array, field: Field) -> Field:
