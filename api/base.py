@@ -3,21 +3,28 @@
 import os
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from .data import Studies
 from .data.errors import count
+from .inference.options import Options
 
 if TYPE_CHECKING:
-    from .diagnostics.page import Section
+    from xarray import DataTree
 
-NewRows = pd.DataFrame | None
+    from .diagnostics.checks import Checks
+    from .diagnostics.idata import Contents
+    from .diagnostics.page import Section
+    from .inference.chains import Mixing
+
+NewRows = pd.DataFrame | Studies | None
+SAMPLERS = ("gibbs", "nuts")
 ENGINES = {
     "vi": "variational inference",
     "svi": "stochastic variational inference",
@@ -25,28 +32,6 @@ ENGINES = {
     "gibbs": "Gibbs sampling",
     "nuts": "NUTS",
 }
-
-
-@dataclass(frozen=True)
-class Options:
-    """The keywords of `fit`."""
-
-    seed: int
-    max_iterations: int
-    tolerance: float | None
-    batch_size: int
-    chains: int
-    draws: int | None
-    warmup: int | None
-    progress: Callable[[str], None]
-
-    def __post_init__(self) -> None:
-        least = {"seed": 0, "max_iterations": 1, "batch_size": 1, "chains": 1, "draws": 4, "warmup": 0}
-        for name, bound in least.items():
-            if (value := getattr(self, name)) is not None and value < bound:
-                raise ValueError(f"{name} must be at least {bound}, not {value}.")
-        if not (self.tolerance is None or self.tolerance > 0):
-            raise ValueError(f"tolerance must be positive, not {self.tolerance}.")
 
 
 class cached_table(cached_property[pd.DataFrame]):
@@ -72,7 +57,7 @@ class Fit(ABC):
 
     data: Studies
     method: str
-    seed: int
+    options: Options
 
     @property
     @abstractmethod
@@ -91,6 +76,67 @@ class Fit(ABC):
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables that the command line writes, by name."""
 
+    @abstractmethod
+    def row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
+        """Those that it writes for new rows."""
+
+    @abstractmethod
+    def log_density(self, new: NewRows = None) -> pd.Series:
+        """The log predictive density of each row."""
+
+    @property
+    @abstractmethod
+    def draws(self) -> dict[str, np.ndarray]:
+        """The parameters' draws, (chain, draw, …)."""
+
+    @abstractmethod
+    def prior_draws(self, size: int) -> dict[str, np.ndarray]:
+        """The same, from the prior."""
+
+    @abstractmethod
+    def simulate(
+        self, draw: dict[str, np.ndarray], rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """New values like `observed[rows][:, columns]`, from one of the draws."""
+
+    @abstractmethod
+    def contents(self) -> "Contents":
+        """What goes into `idata`."""
+
+    @property
+    def observed(self) -> np.ndarray:
+        """The training cells, as the model describes them."""
+        return self.data.x
+
+    @cached_property
+    def idata(self) -> "DataTree":
+        """For ArviZ: the posterior, each row's log-likelihood, the sampler's statistics and the data."""
+        from .trees import to_idata
+
+        return to_idata(self)
+
+    def predictive(self, draws: int = 100, prior: bool = False) -> "DataTree":
+        """`idata` with `draws` simulated tables in `posterior_predictive` and, with `prior`, in `prior_predictive`."""
+        from .trees import with_predictions
+
+        return with_predictions(self, draws, prior)
+
+    def check(self) -> pd.DataFrame:
+        """Posterior predictive checks: for each study and feature of the data, whether the model reproduces it."""
+        return self.checks.table.copy()
+
+    @cached_property
+    def checks(self) -> "Checks":
+        from .checking import run_checks
+
+        return run_checks(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, with the training data, that `load` and ArviZ open. It is replaced only once whole."""
+        from .storage import save
+
+        save(self, Path(path))
+
     def summary(self) -> str:
         """What was fitted, to what, whether to trust it, and what to try next."""
         title, facts, notes = self.describe()
@@ -108,6 +154,29 @@ class Fit(ABC):
 
         with staged(Path(path).parent) as scratch:
             (scratch / Path(path).name).write_text(render(*self.describe(), self.sections(), credit), encoding="utf-8")
+
+
+def interval(draws: np.ndarray, name: str, probability: float = 0.9) -> dict[str, np.ndarray]:
+    """The mean and the equal-tailed interval of `draws` (draw, …), flattened."""
+    if not 0 < probability < 1:
+        raise ValueError(f"probability must lie between 0 and 1, not {probability}.")
+    ordered = np.sort(draws.reshape(len(draws), -1).T.copy())
+    tail = max(round((1 - probability) / 2 * (len(draws) + 1)) - 1, 0)
+    return {name: ordered.mean(1), "lower": ordered[:, tail], "upper": ordered[:, -1 - tail]}
+
+
+def convergence(fit: Fit, steps: int, mixing: "Mixing | None") -> str:
+    if mixing is None:
+        return f"{'yes, in' if fit.converged else 'NO: stopped after'} {count(steps, 'iteration')}"
+    run = f"{count(fit.options.chains, 'chain')} of {steps:,} steps"
+    return "{}: {}, worst R-hat {:.3f}, median effective size {:,.0f}".format("yes" if fit.converged else "NO", run, *mixing)
+
+
+def engine_notes(fit: Fit, diverging: np.ndarray | None) -> list[str]:
+    if diverging is not None and diverging.any():
+        return [f"{count(int(diverging.sum()), 'draw')} diverged, so NUTS may have missed a region. Use 'gibbs'."]
+    mend = "draws" if fit.method in SAMPLERS else "max_iterations"
+    return [] if fit.converged else [f"The fit has not converged, and its results may change. Raise {mend}."]
 
 
 def by_study(data: Studies, numbers: list[int], unit: str) -> str:

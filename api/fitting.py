@@ -6,10 +6,11 @@ from typing import Any, overload
 
 import jax
 
-from .base import Fit, Options
+from .base import SAMPLERS, Fit
 from .data import DataError, Studies
 from .factor.fitting import factor_methods, fit_factors
 from .factor.results import FactorFit
+from .inference.options import Options
 from .ising.fitting import ISING_METHODS, fit_graphs
 from .ising.results import GraphFit
 from .models import FactorModel, MultiIsing
@@ -42,15 +43,16 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
     Args:
         model: `FactorRegression()`, `MultiStudyFactors()` or `MultiIsing()`.
         data: From `Studies` or `read`.
-        method: For factor models, "vi" (the default), "svi" or "em"; the flat prior takes "em" only.
-            For `MultiIsing`, "gibbs" (the default), "vi" or "nuts".
+        method: For factor models, "vi" (the default), "svi", "em", "gibbs" or "nuts"; the flat prior
+            takes "em" only. For `MultiIsing`, "gibbs" (the default), "vi" or "nuts".
         seed: For the starting values and everything else that is random.
         max_iterations: The most iterations of "vi", "svi" or "em", the search for the ranks included.
         tolerance: When those stop. For factor models, the gain in the objective per iteration and
             parameter; for `MultiIsing`, the largest change in a coupling or a probability.
         batch_size: The rows in one minibatch of "svi".
         chains: The number of a sampler's chains.
-        draws: The length of each chain. By default "gibbs" goes on until the chains agree.
+        draws: The length of each chain. By default "gibbs" goes on until the chains agree. After "vi" and
+            "svi", a factor fit's `idata` comes from short Gibbs runs, to which this and the next apply too.
         warmup: The steps to discard first.
         progress: Called with a line of text as the work goes on, such as `print`.
     """
@@ -58,7 +60,7 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
         raise TypeError(f"The first argument must be a model, such as FactorRegression(), not {model!r:.80}.")
     if not isinstance(data, Studies):
         raise DataError(f"Expected data from Studies(frame, study=...) or read(...), not a {type(data).__name__}.")
-    methods = ISING_METHODS if isinstance(model, MultiIsing) else factor_methods(model)
+    methods = tuple(ISING_METHODS) if isinstance(model, MultiIsing) else factor_methods(model)
     method = methods[0] if method is None else method
     if method not in methods:
         reason = "The flat prior has no proper posterior, so" if len(methods) == 1 else "For this model,"
@@ -72,6 +74,6 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
             else fit_factors(model, data, method, options)
         )
     if not result.converged:
-        mend = "draws" if method in ("gibbs", "nuts") else "max_iterations"
-        warnings.warn(f"{method} has not converged. See summary(), and raise {mend}.", ConvergenceWarning, stacklevel=2)
+        mend = "ways to mend it" if method in SAMPLERS else "more, and raise max_iterations"
+        warnings.warn(f"{method} has not converged. See summary() for {mend}.", ConvergenceWarning, stacklevel=2)
     return result

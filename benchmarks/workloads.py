@@ -12,12 +12,13 @@ Generator = np.random.Generator
 
 @dataclass(frozen=True)
 class Workload:
-    """x = mean + noise, where mean = regression + shared scores @ shared + own scores @ specific[study]."""
+    """x = mean + noise, where mean = offsets + covariates @ effects + scores @ shared + own scores @ specific[study]."""
 
     x: np.ndarray  # (n, p)
     study: np.ndarray  # (n,)
     covariates: np.ndarray  # (n, C)
     mean: np.ndarray  # (n, p)
+    effects: np.ndarray  # (C, p)
     shared: np.ndarray  # (K, p)
     specific: np.ndarray  # (S, L, p)
     noise: np.ndarray  # (S, p) variances
@@ -47,17 +48,18 @@ def observe(
     rng: Generator,
     study: np.ndarray,
     covariates: np.ndarray,
-    regression: np.ndarray,
+    offsets: np.ndarray | float,
+    effects: np.ndarray,
     shared: np.ndarray,
     noise: np.ndarray,
     specific: np.ndarray | None = None,
 ) -> Workload:
     """Draw the scores and the noise."""
     specific = np.zeros((len(noise), 0, noise.shape[1])) if specific is None else specific
-    mean = regression + rng.standard_normal((len(study), len(shared))) @ shared
+    mean = offsets + covariates @ effects + rng.standard_normal((len(study), len(shared))) @ shared
     for s, own in enumerate(specific):
         mean[study == s] += rng.standard_normal(((study == s).sum(), len(own))) @ own
-    return Workload(rng.normal(mean, np.sqrt(noise[study])), study, covariates, mean, shared, specific, noise)
+    return Workload(rng.normal(mean, np.sqrt(noise[study])), study, covariates, mean, effects, shared, specific, noise)
 
 
 def bands(rng: Generator, rows: int, variables: int, batches: int) -> Workload:
@@ -71,10 +73,10 @@ def bands(rng: Generator, rows: int, variables: int, batches: int) -> Workload:
     shared = ((position >= first) & (position < first + width)).astype(float)
     study = rng.integers(batches, size=rows)
     if batches == 1:
-        return observe(rng, study, np.zeros((rows, 0)), np.zeros(variables), shared, np.ones((1, variables)))
+        return observe(rng, study, np.zeros((rows, 0)), 0, np.zeros((0, variables)), shared, np.ones((1, variables)))
     covariates, odd = 3 * rng.random((rows, 1)), np.arange(batches)[:, None] % 2
-    regression = covariates * np.where(position < variables // 2, -2, 2) + 2 * (1 - odd[study])
-    return observe(rng, study, covariates, regression, shared, (0.5 + 0.25 * odd) * np.ones(variables))
+    offsets, effects = 2 * (1 - odd[study]), np.where(position < variables // 2, -2, 2)[None]
+    return observe(rng, study, covariates, offsets, effects, shared, (0.5 + 0.25 * odd) * np.ones(variables))
 
 
 def sparse_loadings(rng: Generator, shape: tuple[int, ...], share: float, low: float, high: float) -> np.ndarray:
@@ -86,10 +88,10 @@ def scattered(rng: Generator, rows: int, variables: int, factors: int, share: fl
     """Loadings of mixed size anywhere, noise that varies 30-fold, three batches, and units from 1e-4 to 1e4."""
     study, covariates = rng.integers(3, size=rows), rng.standard_normal((rows, 1))
     unit = 10 ** rng.uniform(-4, 4, variables)
-    regression = rng.normal(0, 3, (3, variables))[study] + covariates * rng.standard_normal(variables)
+    offsets, effects = rng.normal(0, 3, (3, variables))[study], rng.standard_normal((1, variables))
     noise = 0.1 * 30 ** rng.random(variables) * rng.uniform(0.5, 2, (3, variables))
     shared = sparse_loadings(rng, (factors, variables), share, 0.3, 1.5)
-    return observe(rng, study, covariates, regression * unit, shared * unit, noise * unit**2)
+    return observe(rng, study, covariates, offsets * unit, effects * unit, shared * unit, noise * unit**2)
 
 
 def studies(
@@ -102,11 +104,20 @@ def studies(
         rng,
         study,
         covariates,
-        covariates @ rng.integers(-1, 2, (terms, variables)),
+        0,
+        rng.integers(-1, 2, (terms, variables)),
         sparse_loadings(rng, (shared, variables), 1 / 3, 0.6, 1),
         rng.uniform(0.1, 1, (len(sizes), variables)),
         sparse_loadings(rng, (len(sizes), specific, variables), 1 / 3, 0.3, 1),
     )
+
+
+def lopsided(rng: Generator, rows: int = 60, variables: int = 200) -> Workload:
+    """Pure noise, in two shifted batches that are split 90/10 and 10/90 between cases and controls."""
+    study, none = np.arange(2).repeat(rows // 2), np.zeros((1, variables))
+    case = (np.arange(rows) % 10 == 0) == study
+    offsets, noise = rng.normal(0, 2, (2, variables))[study], rng.uniform(0.5, 2, (2, variables))
+    return observe(rng, study, case[:, None] * 1.0, offsets, none, none[:0], noise)
 
 
 DESIGNS: dict[str, Callable[[Generator], Workload]] = {
@@ -121,6 +132,8 @@ DESIGNS: dict[str, Callable[[Generator], Workload]] = {
         for n, p in [(100, 100), (500, 500), (1000, 5000)]
     },
     "msfr-42": partial(studies, sizes=[1257, 1444, 2126, 4940, 2314, 897], variables=42, shared=4, specific=1, terms=9),
+    "msfr-20": partial(studies, sizes=[500] * 2, variables=20, shared=3, specific=1, terms=2),
+    "lopsided-200": lopsided,
     "uneven-100": partial(studies, sizes=[25, 60, 200, 1500], variables=100, shared=3, specific=2, terms=1),
     "many-200": partial(studies, sizes=[100] * 200, variables=60, shared=3, specific=1),
 }

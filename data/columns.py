@@ -86,19 +86,22 @@ def _natural(label: object) -> tuple[float, list[int | str], str]:
     return number, [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", loose(text)))], text
 
 
-def encode(column: pd.Series, known: pd.Index) -> np.ndarray:
-    """Each label's position in `known`. A batch 1 from a frame matches a batch "1" from a file."""
+def locate(column: pd.Series, known: pd.Index) -> np.ndarray:
+    """Each label's position in `known`, or −1. A batch 1 from a frame matches a batch "1" from a file."""
     codes, found = pd.factorize(column)
     exact, alike = ({form(label): i for i, label in enumerate(known)} for form in (str, spelling))
-    places = [
-        exact.get(str(label), alike.get(spelling(label)) if len(alike) == len(exact) else None) for label in found
-    ]
-    if unseen := [label for label, place in zip(found, places, strict=True) if place is None]:
+    alike = alike if len(alike) == len(exact) else {}
+    return np.array([exact.get(str(label), alike.get(spelling(label), -1)) for label in found], int)[codes]
+
+
+def encode(column: pd.Series, known: pd.Index) -> np.ndarray:
+    """The same, for labels that must all be known."""
+    if ((places := locate(column, known)) < 0).any():
         raise DataError(
-            f"Column {column.name!r} has {listing(unseen)}, which the fit never saw; it knows {listing(known)}. "
-            "Leave those rows out, or fit again with them."
+            f"Column {column.name!r} has {listing(column[places < 0].unique())}, which the fit never saw; it knows "
+            f"{listing(known)}. Leave those rows out, or fit again with them."
         )
-    return np.array(places, int)[codes]
+    return places
 
 
 def parse(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:

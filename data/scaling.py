@@ -1,6 +1,6 @@
 """Standardising the variables, so that no unit or origin can change a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,14 +60,40 @@ class Scaling:
         """Standardised weights (…, modelled variables) in the units of all the variables."""
         return self.widen(weights) * self.spread
 
+    def shrink(self, weights: np.ndarray) -> np.ndarray:
+        """The inverse of `restore`."""
+        return weights[..., self.modelled] / self.spread[self.modelled]
+
     def coefficients(self, effects: np.ndarray) -> np.ndarray:
         """The model's `effects` (…, C, p) as effects of the covariates in their own units."""
         return self.whitening @ (self.slope + self.restore(effects))
 
-    def means(self, means: np.ndarray, effects: np.ndarray, data: Studies) -> np.ndarray:
-        """The model's `means` (…, S, p) in the variables' units, at the average covariates of `data`."""
-        offset = data.design.to_numpy().mean(0) - self.covariate_centre
-        return self.centre + self.restore(means) + offset @ self.coefficients(effects)
+    def effects(self, coefficients: np.ndarray) -> np.ndarray:
+        """The inverse of `coefficients`."""
+        return self.shrink(np.linalg.inv(self.whitening) @ coefficients - self.slope)
+
+    def offset(self, coefficients: np.ndarray, data: Studies) -> np.ndarray:
+        """(…, S, p): each study's least-squares means, moved to the average covariates of `data`."""
+        return self.centre + (data.design.to_numpy().mean(0) - self.covariate_centre) @ coefficients
+
+    def extended(self, data: Studies) -> "Scaling":
+        """With a centre for each of the studies of `data` that come after the known ones. All else stays."""
+        scaling, design = self, data.design.to_numpy()
+        for s in range(len(self.centre), len(data.studies)):
+            own = (data.study == s) & ~np.isnan(data.x).all(1)
+            if own.sum() < 2:
+                raise DataError(
+                    f"The fit never saw study {str(data.studies[s])!r}; it knows {listing(data.studies[:s])}. A new "
+                    "study needs at least two rows with data, as one sample can't be told apart from its batch."
+                )
+            middle = design[own].mean(0)
+            left = data.x[own] - (design[own] - middle) @ self.whitening @ self.slope
+            counts = (~np.isnan(left)).sum(0)
+            average = (self.centre + (middle - self.covariate_centre) @ self.whitening @ self.slope).mean(0)
+            centre = np.where(counts > 0, np.nansum(left, 0) / counts.clip(1), average)
+            centres = np.vstack([scaling.covariate_centre, middle]), np.vstack([scaling.centre, centre])
+            scaling = replace(scaling, covariate_centre=centres[0], centre=centres[1])
+        return scaling
 
 
 def learn_scaling(data: Studies) -> Scaling:

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .answers import apply_codes, learn_codes
-from .columns import Names, blank, encode, find, levels, loose, numbers, refuse_cells, require_unique
-from .covariates import Terms, is_categorical, lacking
+from .answers import Codes, apply_codes, learn_codes
+from .columns import Names, as_list, blank, encode, find, levels, locate, loose, numbers, refuse_cells, require_unique
+from .covariates import Terms, columns_of, find_terms, is_categorical, lacking
 from .errors import DataError, count, listing
 
+MOST_ROWS, MOST_VARIABLES = 50_000_000, 1_000_000
 NOT_A_VARIABLE = (
     "Name a column that isn't a variable as `study`, `id`, a covariate or under `ignore`; for answers, give a `coding`."
 )
@@ -23,10 +24,13 @@ class Studies:
     Args:
         frame: One row per sample. Empty cells among the variables are left out of the likelihood.
         study: The column that says which study a row is from. Without it there is one study.
-        covariates: Columns whose effects are estimated, and kept in corrected data.
+        covariates: Columns whose effects are estimated, and kept in corrected data. A formula such as
+            "age + stage*sex" gives interactions.
         variables: The columns to model. By default, all that are not named elsewhere.
         id: The column that names the rows. By default, the frame's index does.
         ignore: Columns to leave out.
+        remove: Covariates whose effects are estimated and removed, such as a plate or a run date.
+        reference: The study that correction makes the others like. By default, an average one.
         categorical: Covariates to take as categories exactly as written, even numbers.
         coding: The number that each answer stands for, with None for missing, such as
             {1: 1, 2: 0, 9: None}; or such a mapping for each of some variables. Columns of yes and
@@ -38,7 +42,7 @@ class Studies:
         x: The variables after any transform, (rows, variables), with NaN where missing.
         index, variables, studies: The labels of the rows, the columns and the studies.
         study: Each row's position in `studies`.
-        design: The covariates as numbers.
+        design: The covariates as numbers. `removed` marks the columns that come from `remove`.
         dropped: The labels of the rows that `drop_unlabelled` dropped.
     """
 
@@ -50,6 +54,9 @@ class Studies:
         variables: Names = None,
         id: Hashable | None = None,
         ignore: Names = None,
+        *,
+        remove: Names = None,
+        reference: Hashable | None = None,
         categorical: Names = None,
         coding: Mapping[Any, Any] | None = None,
         transform: str | None = None,
@@ -58,7 +65,10 @@ class Studies:
         if transform not in (None, "log1p"):
             raise DataError(f"transform must be 'log1p' or left out, not {transform!r}.")
         _require_table(frame)
-        named = {"study": study, "id": id, "covariate": covariates, "ignored": ignore, "variable": variables}
+        kept, removed = find_terms(frame.columns, covariates), find_terms(frame.columns, remove)
+        if both := [":".join(map(str, term)) for term in kept if set(term) in map(set, removed)]:
+            raise DataError(f"{listing(both)} can't be both kept and removed. List each once.")
+        named = {"study": study, "id": id, "covariate": columns_of(kept + removed), "ignored": ignore, "variable": variables}
         roles = {role: find(frame.columns, names, role) for role, names in named.items()}
         for role in "study", "id":
             if len(roles[role]) > 1:
@@ -74,23 +84,60 @@ class Studies:
 
         frame = self._indexed(frame)
         forced = find(pd.Index(roles["covariate"]), categorical, "covariate")
-        self._categorical = [name for name in roles["covariate"] if name in forced or is_categorical(frame[name])]
-        self._labels = roles["study"] + roles["covariate"]
-        frame = self._labelled(frame, drop_unlabelled)
+        kinds = {name: name in forced or is_categorical(frame[name]) for name in roles["covariate"]}
+        frame = self._labelled(frame, kinds, drop_unlabelled)
         self.studies = pd.Index(["all"]) if self.study_column is None else levels(frame[self.study_column])
-        self.terms = Terms.learn(frame[roles["covariate"]], self._categorical, forced)
+        self.reference = None if reference is None else int(locate(pd.Series([reference]), self.studies)[0])
+        if self.reference == -1:
+            raise DataError(f"The reference {reference!r} is not among the studies: {listing(self.studies, 8)}.")
+        self.terms = Terms.learn(frame, kept, removed, [name for name in kinds if kinds[name]], forced)
         self.codes = learn_codes(frame[self.variables], coding)
-        self._take(frame)
+        self._take(frame, self.codes)
+        self.terms = self.terms.pruned(self.covariates, self.study)
+        self.design, self.removed = self.terms.design(self.covariates)
 
-    def like(self, frame: pd.DataFrame) -> Self:
-        """New rows, read in the same way. Columns are matched by name, and others are ignored."""
+    def like(self, table: "pd.DataFrame | Studies", new_studies: bool = False) -> "Studies":
+        """New rows, read in the same way. Columns are matched by name, and others are ignored.
+
+        With `new_studies`, labels that are not in `studies` are added at its end.
+        """
+        if isinstance(table, Studies) and table.terms is self.terms:
+            return table
+        frame = table.to_frame() if isinstance(table, Studies) else table
         _require_table(frame)
-        needed = [*self._labels, *self.variables]
+        needed = [*as_list(self.study_column), *self.terms.levels, *self.variables]
         frame = self._indexed(frame)
         frame = frame[find(frame.columns, needed, "training")].set_axis(pd.Index(needed), axis=1)
         new = copy.copy(self)
-        new._take(new._labelled(frame, drop=None))
+        frame = new._labelled(frame, {name: known is not None for name, known in self.terms.levels.items()}, None)
+        if new_studies and self.study_column is not None:
+            if len(unseen := frame[self.study_column][locate(frame[self.study_column], self.studies) < 0]):
+                new.studies = self.studies.append(levels(unseen))
+        new._take(frame, {} if isinstance(table, Studies) else self.codes)
+        new.design = self.terms.design(new.covariates)[0]
         return new
+
+    def subset(self, rows: np.ndarray) -> Self:
+        """Some of the rows, by position or by mask, with the same studies and coding."""
+        new = copy.copy(self)
+        new.x, new.study, new.index = self.x[rows], self.study[rows], self.index[rows]
+        new.covariates, new.design = self.covariates.iloc[rows], self.design.iloc[rows]
+        return new
+
+    def labels(self) -> pd.DataFrame:
+        """Each row's study and covariates."""
+        table = pd.DataFrame(index=self.index)
+        if self.study_column is not None:
+            table[self.study_column] = pd.Categorical.from_codes(self.study, self.studies)
+        for name, known in self.terms.levels.items():
+            column = self.covariates[name].to_numpy()
+            table[name] = column if known is None else pd.Categorical.from_codes(column.astype(int), known)
+        return table
+
+    def to_frame(self) -> pd.DataFrame:
+        """The `labels`, and the variables as numbers before any transform."""
+        cells = pd.DataFrame(np.expm1(self.x) if self.transform else self.x, self.index, self.variables)
+        return pd.concat([self.labels(), cells], axis=1)
 
     def _indexed(self, frame: pd.DataFrame) -> pd.DataFrame:
         if self.id_column is None or loose(self.id_column) not in map(loose, frame.columns):
@@ -103,11 +150,12 @@ class Studies:
         require_unique(pd.Index(ids), "IDs")
         return frame.set_axis(pd.Index(ids))
 
-    def _labelled(self, frame: pd.DataFrame, drop: bool | None) -> pd.DataFrame:
+    def _labelled(self, frame: pd.DataFrame, categorical: dict[Any, bool], drop: bool | None) -> pd.DataFrame:
         """The rows that have a study and every covariate. With `drop=None`, dropping isn't on offer."""
         unlabelled = np.zeros(len(frame), bool)
-        for name in self._labels:
-            empty = lacking(frame[name], name == self.study_column or name in self._categorical)
+        labels = ({} if self.study_column is None else {self.study_column: True}) | categorical
+        for name, is_label in labels.items():
+            empty = lacking(frame[name], is_label)
             if empty.any() and (not drop or empty.all()):
                 option = ", or set drop_unlabelled=True (--drop-unlabelled) to drop them" if drop is False else ""
                 raise DataError(
@@ -116,13 +164,13 @@ class Studies:
                 )
             unlabelled |= empty
         if unlabelled.all():
-            raise DataError(f"No row has all of {listing(self._labels)}. Use fewer covariates.")
+            raise DataError(f"No row has all of {listing(labels)}. Use fewer covariates.")
         self.dropped = frame.index[unlabelled]
         return frame.loc[~unlabelled] if unlabelled.any() else frame
 
-    def _take(self, frame: pd.DataFrame) -> None:
-        cells = apply_codes(frame[self.variables], self.codes)
-        self.index, self.design = frame.index, self.terms.apply(frame)
+    def _take(self, frame: pd.DataFrame, codes: dict[Hashable, Codes]) -> None:
+        cells = apply_codes(frame[self.variables], codes)
+        self.index, self.covariates = frame.index, self.terms.values(frame)
         self.study = np.zeros(len(frame), int)
         if self.study_column is not None:
             self.study = encode(frame[self.study_column], self.studies)
@@ -147,6 +195,11 @@ def _require_table(frame: pd.DataFrame) -> None:
         raise DataError(f"Expected a pandas DataFrame with one row per sample, not a {type(frame).__name__}.")
     if frame.empty:
         raise DataError("The table has no rows or no columns.")
+    if len(frame) > MOST_ROWS or frame.shape[1] > MOST_VARIABLES:
+        raise DataError(
+            f"The table has {len(frame):,} rows and {frame.shape[1]:,} columns; the limits are {MOST_ROWS:,} and "
+            f"{MOST_VARIABLES:,}. Fit a sample of the rows, or the most variable columns."
+        )
     if frame.columns.nlevels > 1:
         raise DataError("The columns have several levels of names. Give each column a single name.")
     require_unique(frame.columns, "column names")

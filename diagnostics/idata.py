@@ -1,34 +1,34 @@
 """Labelled draws, in the form that ArviZ reads."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from arviz_base import from_dict
-from xarray import DataTree
+from xarray import Dataset
 
 FEATURE = "feature"  # the variables' dimension: ArviZ's summary fails on one called "variable"
 
 
-class Labelled(NamedTuple):
-    """An array, and the names of its axes after any chain and draw."""
+class Contents(NamedTuple):
+    """A family's part of the tree."""
 
-    values: np.ndarray
-    dims: tuple[str, ...]
+    name: str  # of the observed variable
+    observed: np.ndarray  # (row, feature)
+    posterior: Mapping[str, np.ndarray]  # (chain, draw, …)
+    log_likelihood: np.ndarray  # (chain, draw, row)
+    diverging: np.ndarray | None  # (chain, draw)
+    dims: Mapping[str, tuple[str, ...]]  # of the posterior's arrays, after chain and draw
+    coords: Mapping[str, pd.Index]
 
 
-def to_tree(
-    groups: Mapping[str, Mapping[str, Labelled]], coords: Mapping[str, pd.Index], attrs: Mapping[str, str]
-) -> DataTree:
-    """Build the tree. Empty arrays are left out, and labels other than numbers become text, as netCDF needs."""
-    kept = {group: {name: a for name, a in arrays.items() if a.values.size} for group, arrays in groups.items()}
-    return from_dict(
-        {group: {name: a.values for name, a in arrays.items()} for group, arrays in kept.items()},
-        dims={name: list(a.dims) for arrays in kept.values() for name, a in arrays.items()},
-        coords={
-            dim: labels.to_numpy() if labels.dtype.kind in "iuf" else np.array([str(label) for label in labels], str)
-            for dim, labels in coords.items()
-        },
-        attrs={"/": dict(attrs)},
+def to_group(
+    arrays: Mapping[str, np.ndarray], dims: Mapping[str, Sequence[str]], coords: Mapping[str, Any], drawn: bool = True
+) -> Dataset:
+    """One group. Empty arrays are left out, and labels other than numbers become text, as netCDF needs."""
+    lead = ("chain", "draw") if drawn else ()
+    group = Dataset({name: ((*lead, *dims.get(name, ())), a) for name, a in arrays.items() if a.size})
+    labels = {dim: np.asarray(coords.get(dim, range(size))) for dim, size in group.sizes.items()}  # type: ignore[call-overload]
+    return group.assign_coords(
+        {dim: own if own.dtype.kind in "iuf" else np.array(list(map(str, own)), str) for dim, own in labels.items()}
     )

@@ -2,7 +2,8 @@
 
 A Gamma's mode in log coordinates is its mean, and so is a Beta's in logit coordinates. EM and VI
 therefore share their updates. With `point=True`, all the mass sits at that mean, and `cost` is the
-negative log prior in those coordinates in place of the Kullback-Leibler divergence.
+negative log prior in those coordinates in place of the Kullback-Leibler divergence. A Gibbs
+sampler's values are such points too.
 """
 
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.special import digamma, gammaln
 
 from .arrays import Array
+from .variates import Variates
 
 
 class Gamma(NamedTuple):
@@ -22,6 +24,11 @@ class Gamma(NamedTuple):
     @property
     def mean(self) -> Array:
         return self.shape / self.rate
+
+    def draw(self, variates: Variates, current: "Gamma") -> "Gamma":
+        """The point that follows `current` in a chain, if this is its conditional."""
+        value, valid = variates.gamma(self.shape, *self.rate.shape)
+        return Gamma(self.shape, self.shape / jnp.where(valid, value / self.rate, current.mean))
 
     def expected_log(self, point: bool) -> Array:
         return (jnp.log(self.shape) if point else digamma(self.shape)) - jnp.log(self.rate)
@@ -40,6 +47,11 @@ class Beta(NamedTuple):
 
     yes: Array
     no: Array
+
+    def draw(self, variates: Variates, current: "Beta") -> "Beta":
+        """The point that follows `current` in a chain, if this is its conditional."""
+        values, valid = variates.gamma(jnp.stack(self), 2, *self.yes.shape)
+        return Beta(*jnp.where(valid.all(0), values, jnp.stack(current)))
 
     def expected_logs(self, point: bool) -> tuple[Array, Array]:
         """E log ζ and E log(1 − ζ)."""

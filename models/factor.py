@@ -110,7 +110,18 @@ class FactorModel:
         loadings = loadings.at[:, :shared].set(common).at[owner, shared + place].set(own)
         with numpyro.plate("row", rows):
             location = means[study] + covariates @ effects
-            _observe(location, loadings[study], 1 / precision[study], x, observed, integrate)
+            if integrate and loadings.size and x is not None and observed is None:
+                numpyro.factor("x", _by_study(study, x - location, loadings, 1 / precision))
+            else:
+                _observe(location, loadings[study], 1 / precision[study], x, observed, integrate)
+
+
+def _by_study(study: np.ndarray, residuals: Array, loadings: Array, noise: Array) -> Array:
+    """The log density of complete rows. Laid out as (place, study), they share each study's factorisation."""
+    order = np.argsort(study, kind="stable")
+    place = (np.arange(len(study)) - np.searchsorted(study[order], study[order]))[np.argsort(order)]
+    table = jnp.zeros((place.max() + 1, *noise.shape)).at[place, study].set(residuals)
+    return dist.LowRankMultivariateNormal(jnp.zeros(noise.shape), loadings.mT, noise).log_prob(table)[place, study]
 
 
 def _observe(

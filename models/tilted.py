@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import erfc
+from jax.scipy.special import erfc, ndtr
 from numpyro.distributions import constraints
 
 from .arrays import Array
@@ -46,6 +46,11 @@ class Shape:
     @property
     def power(self) -> float:
         return (3 if self.moment else 1) / self.degree
+
+    @property
+    def normals(self) -> int:
+        """How many standard Normal draws make one `Tilted` draw."""
+        return 2 if self.laplace else 3 if self.moment else 1
 
     def statistic(self, value: Array) -> Array:
         return value.__array_namespace__().abs(value) ** self.degree / self.degree
@@ -123,10 +128,10 @@ def _tilt_laplace(moment: bool, width: Array | float, a: Array, b: Array) -> Til
     )
 
 
-def _sample_half(key: jax.Array, moment: bool, t: Array) -> Array:
+def _invert_half(moment: bool, t: Array, survival: Array) -> Array:
     """Invert the survival function of `_Half`. Its logarithm is concave, so Newton's method converges."""
     whole = _half(moment, t)
-    target = whole.log_mass - jax.random.exponential(key, t.shape)
+    target = whole.log_mass + jnp.log(survival)
 
     def newton(_: int, u: Array) -> Array:
         log_mass, (first, second, *_rest) = _half_line(t - u)
@@ -155,20 +160,21 @@ class Tilted(dist.Distribution):
         return prior + self.b * value - self.a * value**2 / 2 - evidence
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        shape, moment = self.shape(sample_shape), self.form.moment
-        size_key, sign_key, part_key = jax.random.split(key, 3)
+        return self.transform(jax.random.normal(key, (self.form.normals, *self.shape(sample_shape))))
+
+    def transform(self, normals: Array) -> Array:
+        """Exact draws, each made from `form.normals` standard Normal ones, which lie along the first axis."""
+        moment, u, uniforms = self.form.moment, normals[0], ndtr(normals[1:])
         if self.form.laplace:
             unit, below, above = _sides(self.width, self.a, self.b)
-            odds = _half(moment, above).log_mass - _half(moment, below).log_mass
-            positive = jax.random.bernoulli(sign_key, jax.nn.sigmoid(odds), shape)
-            size = unit * _sample_half(size_key, moment, jnp.where(positive, above, below))
+            positive = uniforms[0] < jax.nn.sigmoid(_half(moment, above).log_mass - _half(moment, below).log_mass)
+            size = unit * _invert_half(moment, jnp.where(positive, above, below), ndtr(u))
             return jnp.where(positive, size, -size)
         unit = jax.lax.rsqrt(self.a + 1 / self.width)
-        t, u = self.b * unit, jax.random.normal(size_key, shape)
+        t = self.b * unit
         if moment:
-            # The target is ∝ (t + u)² N(u). Folded, that is (t² + u²) N(u), a mixture of χ₁ and χ₃
-            # for |u|; the sign follows from the unfolded density.
-            mixing, extra = jax.random.uniform(part_key, (2, *shape))
-            u = jnp.sqrt(u**2 - jnp.where(mixing * (1 + t**2) < 1, 2 * jnp.log1p(-extra), 0.0))
-            u = jnp.where(jax.random.bernoulli(sign_key, (t + u) ** 2 / (2 * (t**2 + u**2))), u, -u)
+            # The target is ∝ (t + u)² N(u). Folded, that is (t² + u²) N(u), a mixture of χ₁ and χ₃ for |u|.
+            # A uniform that chose χ₃ is reused for its other two squares. The sign follows from the unfolded density.
+            u = jnp.sqrt(u**2 - 2 * jnp.log(jnp.minimum(uniforms[0] * (1 + t**2), 1.0)))
+            u = jnp.where(uniforms[1] * 2 * (t**2 + u**2) < (t + u) ** 2, u, -u)
         return unit * (t + u)

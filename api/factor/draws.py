@@ -1,73 +1,85 @@
-"""A factor fit's draws, oriented and in the data's units, as ArviZ's tree."""
+"""A factor fit's draws: oriented, in the data's units, and laid out as in `idata.posterior`."""
+
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 from numpyro.infer import Predictive
-from xarray import DataTree
 
-from ..diagnostics.idata import FEATURE, Labelled, to_tree
-from ..inference.factor import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
-from .results import FactorFit, standardised
+from ..data import Studies
+from ..data.scaling import Scaling
+from ..diagnostics.align import aligned
+from ..inference.factor import SHARED, SPECIFIC, Draw, Solution, corrected_draws
+from ..inference.factor.draws import laid_out
+from .factors import oriented
+from .rows import standardised
 
-MOST_DRAWS, FEWEST_DRAWS = 1000, 50
-MOST_VALUES = 2**25  # 256 MB: large fits get fewer draws
+if TYPE_CHECKING:
+    from .results import FactorFit
+
+Draws = dict[str, np.ndarray]  # (chain, draw, …), with the variables' axis second to last
 
 
-def _sites(fit: FactorFit) -> dict[str, np.ndarray]:
-    """Draws of the program's sites, on the standardised scale; for EM, the estimate as one draw."""
-    state, rank = fit.solution.state, fit.solution.state.ranks[0]
-    sites = {name: np.vstack(block.columns()) for name, block in zip(SITES, state.blocks, strict=True)}
-    sites["precision"] = np.asarray(state.precision)
+def draws_without_sampler(fit: "FactorFit") -> Draws:
+    """EM's estimate as one draw, or the corrected draws of a variational fit."""
+    state = fit.solution.state
     if fit.solution.point:
-        sites["scores"] = fit.solution.scores(standardised(fit.data, fit.scaling))[:, :rank]
-        return {name: value[None] for name, value in sites.items()}
-    sites["scores"] = np.zeros((len(fit.data.x), rank + max(state.ranks[1])))
-    draws = int(np.clip(MOST_VALUES // sum(value.size for value in sites.values()), FEWEST_DRAWS, MOST_DRAWS))
+        draws = Draw(tuple(block.mean[None, None] for block in state.blocks), state.precision[None, None])
+    else:
+        with jax.enable_x64(True):
+            draws = aligned(corrected_draws(fit.solution, standardised(fit.data, fit.scaling), fit.options), state)
+    return in_units(draws, fit.solution, fit.scaling, fit.data)
+
+
+def in_units(draws: Draw, solution: Solution, scaling: Scaling, data: Studies) -> Draws:
+    """`draws` must be aligned with `solution`. A study with fewer factors than the most has zeros in the others."""
+    means, effects, *loadings = draws.weights
+    coefficients = scaling.coefficients(effects[:, :, 0])
+    result = {
+        "coefficients": coefficients,
+        "means": scaling.offset(coefficients, data) + scaling.restore(means[:, :, :, 0]),
+        "noise": scaling.restore(1 / draws.precision) * scaling.spread,
+    }
+    for i, (index, prefix) in enumerate([(SHARED, ""), (SPECIFIC, "specific_")]):
+        copies = oriented(solution, index)
+        most, copy = max(len(own.names) for own in copies), 0 if index == SHARED else slice(None)
+        turns = np.stack([np.pad(own.turn[:, :most], [(0, most - len(own.names)), (0, 0)]) for own in copies])
+        result[f"{prefix}loadings"] = scaling.restore(turns @ loadings[i][..., :most, :])[:, :, copy]
+        if draws.included:
+            included = scaling.widen(abs(turns) @ draws.included[i][..., :most, :])[:, :, copy]
+            result[f"{prefix}included"] = included.astype("int8" if draws.included[i].dtype == bool else "float32")
+    return {name: np.ascontiguousarray(values.mT) for name, values in result.items()}
+
+
+def standard(fit: "FactorFit", chosen: tuple[slice | np.ndarray, ...] = ()) -> Draw:
+    """The fit's draws, or the `chosen` ones, back on the standardised scale."""
+    draws, scaling = {name: values[chosen].mT for name, values in fit.draws.items()}, fit.scaling
+    means = scaling.shrink(draws["means"] - scaling.offset(draws["coefficients"], fit.data))
+    shared = scaling.effects(draws["coefficients"]), scaling.shrink(draws["loadings"])
+    weights = means[..., None, :], *(part[..., None, :, :] for part in shared), scaling.shrink(draws["specific_loadings"])
+    return Draw(weights, scaling.spread[scaling.modelled] / scaling.shrink(draws["noise"]))
+
+
+def simulate(fit: "FactorFit", draw: Draws, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """New cells for the training `rows` and `columns`, with new scores, from one `draw`."""
+    study, design = fit.data.study[rows], fit.data.design.to_numpy()
+    x = (design[rows] - design.mean(0)) @ draw["coefficients"][columns].T
+    for s in np.unique(study):
+        own, loadings = study == s, np.c_[draw["loadings"][columns], draw["specific_loadings"][s, columns]]
+        x[own] += rng.standard_normal((own.sum(), loadings.shape[1])) @ loadings.T
+    return x + rng.normal(draw["means"][columns].T[study], np.sqrt(draw["noise"][columns]).T[study])
+
+
+def prior_draws(fit: "FactorFit", size: int) -> Draws:
+    """One chain of independent draws from the program's prior, with the fit's numbers of factors."""
+    if fit.model.flat:
+        raise ValueError("The flat prior is improper, so it has no draws. Pass prior=False.")
+    # Parameters don't depend on the rows, so one for each study will do.
+    first = fit.data.subset(np.unique(fit.data.study, return_index=True)[1])
+    keywords = fit.solution.arguments(standardised(first, fit.scaling)) | {"x": None, "observed": None}
     with jax.enable_x64(True):
-        drawn = jax.jit(Predictive(fit.guide, num_samples=draws, return_sites=list(sites)))(jax.random.key(fit.seed))
-    return {name: np.asarray(drawn.get(name, np.zeros((draws, *value.shape)))) for name, value in sites.items()}
-
-
-def to_idata(fit: FactorFit) -> DataTree:
-    """One chain of independent draws. They come from one mode, so one orientation aligns them all."""
-    sites, data, scaling = _sites(fit), fit.data, fit.scaling
-    (shared,), specific = fit.factors(SHARED), fit.factors(SPECIFIC)
-    turn, own_names = shared.turn[:, : len(shared.names)], max((own.names for own in specific), key=len)
-
-    # A study with fewer factors than the most has zeros in the other columns.
-    own_loadings = np.zeros((len(sites["precision"]), len(specific), len(own_names), len(data.variables)))
-    ends = np.cumsum([len(own.names) for own in specific])
-    for s, (own, drawn) in enumerate(zip(specific, np.split(sites[SITES[SPECIFIC]], ends[:-1], 1), strict=True)):
-        own_loadings[:, s, : len(own.names)] = scaling.restore(own.turn[:, : len(own.names)] @ drawn)
-
-    means, effects = sites[SITES[MEANS]], sites[SITES[EFFECTS]]
-    noise = scaling.restore(1 / sites["precision"]) * scaling.spread
-    by_variable = {
-        "loadings": (scaling.restore(turn @ sites[SITES[SHARED]]), "factor"),
-        "coefficients": (np.where(scaling.estimable, scaling.coefficients(effects), np.nan), "covariate"),
-        "means": (scaling.means(means, effects, data), "study"),
-        "noise": (noise, "study"),
-    }
-    posterior = {name: Labelled(value.mT[None], (FEATURE, dim)) for name, (value, dim) in by_variable.items()}
-    posterior["specific_loadings"] = Labelled(own_loadings.mT[None], ("study", FEATURE, "specific_factor"))
-    posterior["scores"] = Labelled(sites["scores"][None, ..., : len(turn)] @ turn.T, ("row", "factor"))
-    constants = {
-        "study_index": Labelled(data.study, ("row",)),
-        "covariates": Labelled(data.design.to_numpy(), ("row", "covariate")),
-    }
-    return to_tree(
-        {
-            "posterior": posterior,
-            "observed_data": {"x": Labelled(data.x, ("row", FEATURE))},
-            "constant_data": constants,
-        },
-        {
-            "row": data.index,
-            FEATURE: data.variables,
-            "study": data.studies,
-            "covariate": data.design.columns,
-            "factor": shared.names,
-            "specific_factor": own_names,
-        },
-        {"model": repr(fit.model), "method": fit.method},
-    )
+        simulator = Predictive(fit.model.program, num_samples=size)
+        sites = jax.jit(lambda key: simulator(key, **keywords))(jax.random.key(fit.options.seed))
+    sites = {name: np.asarray(values)[None] for name, values in sites.items()}
+    draws = Draw(laid_out(sites, fit.solution.state, (1, size)), sites["precision"])
+    return in_units(draws, fit.solution, fit.scaling, fit.data)

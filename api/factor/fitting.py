@@ -2,32 +2,43 @@
 
 import numpy as np
 
-from ..base import Options
 from ..data import DataError, Studies
 from ..data.errors import listing
 from ..data.scaling import Scaling, learn_scaling
-from ..inference.factor import SHARED, SPECIFIC, TOLERANCE, limits_of, solve
-from ..inference.loop import Budget
+from ..diagnostics.align import agreement, aligned
+from ..inference.factor import SHARED, SPECIFIC, TOLERANCE, limits_of, sample, solve, summarised
+from ..inference.options import Options
 from ..models import FactorModel
-from .results import FactorFit, standardised
+from .draws import in_units
+from .results import FactorFit
+from .rows import standardised
 
 MOST_PAIRS, MOST_GAPPED = 5_000_000, 500_000  # studies × variables; each needs about 8 GB
+MOST_FOR_NUTS = 2_000_000  # cells
 
 
 def factor_methods(model: FactorModel) -> tuple[str, ...]:
-    return ("em",) if model.flat else tuple(TOLERANCE)
+    return ("em",) if model.flat else (*TOLERANCE, "gibbs", "nuts")
 
 
 def fit_factors(model: FactorModel, data: Studies, method: str, options: Options) -> FactorFit:
     _require_size(data)
+    if method == "nuts" and data.x.size > MOST_FOR_NUTS:
+        raise DataError(f"'nuts' takes at most {MOST_FOR_NUTS:,} cells, not {data.x.size:,}. Use 'gibbs'.")
     scaling = learn_scaling(data)
     if model.flat:
         _require_room(model, data, scaling)
-    budget = Budget(options.max_iterations, options.progress)
-    solution = solve(
-        model, standardised(data, scaling), method, budget, options.seed, options.tolerance, options.batch_size
-    )
-    return FactorFit(data, method, options.seed, model, scaling, solution)
+    solution = solve(model, standardised(data, scaling), method if method in TOLERANCE else "vi", options)
+    if method in TOLERANCE:
+        return FactorFit(data, method, options, model, scaling, solution)
+
+    table = standardised(data, scaling)
+    run, sampled = sample(solution, table, method, options)
+    run = run._replace(draws=aligned(run.draws, solution.state))
+    # Alignment can hide chains that disagree, and invariants can't see sparse factors that are turned differently.
+    mixing = sampled.mixing._replace(r_hat=max(sampled.mixing.r_hat, agreement(run.draws, solution.state).r_hat))
+    solution = summarised(solution, table, run, sampled._replace(mixing=mixing))
+    return FactorFit(data, method, options, model, scaling, solution, in_units(run.draws, solution, scaling, data))
 
 
 def _require_size(data: Studies) -> None:

@@ -9,7 +9,8 @@ from ..diagnostics import plots
 from ..diagnostics.batches import batch_share, centred, principal_scores
 from ..diagnostics.page import Section
 from ..inference.factor import SHARED, SPECIFIC
-from .results import FactorFit, Factors
+from .factors import Factors
+from .results import FactorFit
 
 MOST_FACTORS, MOST_STUDIES, MOST_SPECIFIC = 15, 8, 5  # in the heat maps
 
@@ -20,15 +21,7 @@ def sections(fit: FactorFit) -> list[Section]:
 
 def _colourings(fit: FactorFit) -> list[pd.Series]:
     """The study, and the first covariate."""
-    data = fit.data
-    result = [pd.Series(pd.Categorical.from_codes(data.study, data.studies), name=data.study_column or "study")]
-    for name, levels in list(data.terms.levels.items())[:1]:
-        if levels is None:
-            result.append(data.design.iloc[:, 0])
-        else:
-            codes = data.design.to_numpy(int)[:, : len(levels) - 1] @ np.arange(1, len(levels))
-            result.append(pd.Series(pd.Categorical.from_codes(codes, levels), name=name))
-    return result
+    return [column for _, column in fit.data.labels().iloc[:, :2].items()]
 
 
 def _correction(fit: FactorFit) -> Iterator[Section]:

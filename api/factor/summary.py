@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..base import ENGINES, Description, by_study
+from ..base import ENGINES, Description, by_study, convergence, engine_notes
 from ..data.errors import count, listing
 from ..data.notes import data_notes
 from ..inference.factor import SHARED, SPECIFIC
@@ -17,17 +17,21 @@ def describe(fit: FactorFit) -> Description:
 
 def _facts(fit: FactorFit) -> dict[str, str]:
     data, (shared, specific) = fit.data, fit.solution.state.ranks
-    iterations = count(fit.solution.iterations, "iteration")
+    sampled, iterations = fit.solution.sampled, fit.solution.iterations
     lines = {
         "Data": f"{count(len(data.x), 'row')} × {count(len(data.variables), 'variable')}"
         + (f", as {data.transform}" if data.transform else ""),
         "Studies": by_study(data, data.sizes.tolist(), "row"),
-        "Covariates": ", ".join(data.design.columns) or "none",
+        "Covariates": ", ".join(data.design.columns[~data.removed]) or "none",
         "Prior": str(fit.model.prior),
-        "Method": f"{ENGINES[fit.method]}, seed {fit.seed}",
-        "Converged": f"yes, in {iterations}" if fit.converged else f"NO: stopped after {iterations}",
+        "Method": f"{ENGINES[fit.method]}, seed {fit.options.seed}",
+        "Converged": convergence(fit, iterations, sampled and sampled.mixing),
         "Factors": f"{shared} shared" if isinstance(fit.model, MultiStudyFactors) else str(shared),
     }
+    if data.terms.remove:
+        lines["Removed"] = ", ".join(":".join(map(str, term)) for term in data.terms.remove)
+    if data.reference is not None:
+        lines["Reference"] = str(data.studies[data.reference])
     if shared and fit.model.loading_prior.sparse:
         selected = fit.factors(SHARED)[0].selected
         lines["Factors"] += f", with {np.count_nonzero(selected):,} of {selected.size:,} loadings selected"
@@ -42,9 +46,13 @@ def _facts(fit: FactorFit) -> dict[str, str]:
 
 
 def _notes(fit: FactorFit) -> list[str]:
-    result, solution = [], fit.solution
-    if not fit.converged:
-        result.append("The fit has not converged, and its factors may change. Raise max_iterations.")
+    solution = fit.solution
+    result = engine_notes(fit, solution.sampled and solution.sampled.diverging)
+    if solution.sampled and solution.sampled.stuck:
+        result.append(
+            "NUTS seldom crossed between the spike and the slab, so it kept the selection that it started from, "
+            "and more draws won't help. Use 'gibbs'."
+        )
     for index, kind, bound in zip((SHARED, SPECIFIC), ("factors", "specific factors"), fit.model.counts, strict=True):
         if index in solution.full:
             reason = "the data or the library allow" if bound is None else f"the bound of {bound} allows"

@@ -1,41 +1,44 @@
-"""The draws of a multiple Ising model as ArviZ's tree."""
+"""The draws of a multiple Ising model, as ArviZ takes them."""
 
 from itertools import combinations
+from typing import Any
 
+import jax
+import numpy as np
 import pandas as pd
-from xarray import DataTree
 
-from ..diagnostics.idata import FEATURE, Labelled, to_tree
+from ..diagnostics.idata import FEATURE, Contents
+from ..models import MultiIsing
 from .results import GraphFit
+
+DIMS = {
+    "coupling": ("study", "edge"),
+    "included": ("study", "edge"),
+    "edge_count": ("study",),
+    "main": ("study", FEATURE),
+    "link": ("pair",),
+}
 
 
 def _pairs(labels: pd.Index) -> pd.Index:
     return pd.Index([f"{a} – {b}" for a, b in combinations(labels, 2)])
 
 
-def to_idata(fit: GraphFit) -> DataTree:
-    data, draws = fit.data, fit.posterior.draws
-    present = draws.coupling != 0
-    posterior = {
-        "coupling": Labelled(draws.coupling, ("study", "edge")),
-        "included": Labelled(present.view("int8"), ("study", "edge")),
-        "edge_count": Labelled(present.sum(3), ("study",)),
-        "main": Labelled(draws.main, ("study", FEATURE)),
-        "sparsity": Labelled(draws.field.sparsity, ("edge",))
-        if fit.model.prior.per_edge
-        else Labelled(draws.field.sparsity[..., 0], ()),
-    }
-    if fit.model.prior.lean_variance:
-        posterior["lean"] = Labelled(draws.field.lean, ())
-    if fit.model.linked:
-        posterior["link"] = Labelled(draws.field.links, ("pair",))
-    groups = {
-        "posterior": posterior,
-        "observed_data": {"z": Labelled(fit.answers, ("row", FEATURE))},
-        "constant_data": {"study_index": Labelled(data.study, ("row",))},
-    }
-    if fit.posterior.diverging is not None:
-        groups["sample_stats"] = {"diverging": Labelled(fit.posterior.diverging, ())}
-    coords = {"row": data.index, FEATURE: data.variables, "study": data.studies}
-    coords |= {"edge": _pairs(data.variables), "pair": _pairs(data.studies)}
-    return to_tree(groups, coords, {"model": repr(fit.model), "method": fit.method, "likelihood": fit.likelihood})
+def named(model: MultiIsing, draws: Any) -> dict[str, np.ndarray]:
+    result = {"coupling": draws.coupling, "main": draws.main}
+    result["sparsity"] = draws.field.sparsity if model.prior.per_edge else draws.field.sparsity[..., 0]
+    if model.prior.lean_variance:
+        result["lean"] = draws.field.lean
+    if model.linked:
+        result["link"] = draws.field.links
+    return result
+
+
+def contents(fit: GraphFit) -> Contents:
+    data, present = fit.data, fit.posterior.draws.coupling != 0
+    posterior = fit.draws | {"included": present.view("int8"), "edge_count": present.sum(3)}
+    with jax.enable_x64(True):
+        likelihood = fit.posterior.log_likelihood(fit.observed, data.study)
+    dims = DIMS | ({"sparsity": ("edge",)} if fit.model.prior.per_edge else {})
+    coords = {"edge": _pairs(data.variables), "pair": _pairs(data.studies)}
+    return Contents("z", fit.observed, posterior, likelihood, fit.posterior.diverging, dims, coords)

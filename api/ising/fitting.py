@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from ..base import Options
 from ..data import DataError, Studies
 from ..data.answers import binary
 from ..data.errors import listing
-from ..inference.chains import Sampling
 from ..inference.ising import arrange, fit_gibbs, fit_nuts, fit_vi
-from ..inference.loop import Budget
+from ..inference.options import Options
 from ..models import MultiIsing
 from ..models.binary import MAX_EXACT
 from ..models.ising import MAX_GROUPS
 from .results import GraphFit
 
-ISING_METHODS = ("gibbs", "vi", "nuts")
+ISING_METHODS = {"gibbs": fit_gibbs, "vi": fit_vi, "nuts": fit_nuts}
 MAX_ITEMS = 500
 MAX_PATTERNS = 2**26  # edges × 2^groups, the size of the largest array
 MAX_NUTS = 2000  # edges × groups: NUTS evaluates the whole model for each, in every step
@@ -23,14 +21,7 @@ MAX_NUTS = 2000  # edges × groups: NUTS evaluates the whole model for each, in 
 def fit_graphs(model: MultiIsing, data: Studies, method: str, options: Options) -> GraphFit:
     z, signed = _checked(model, data, method)
     answers = arrange(z, data.study, np.random.default_rng(options.seed))
-    if method == "vi":
-        budget = Budget(options.max_iterations, options.progress)
-        posterior = fit_vi(model, answers, budget, options.seed, options.tolerance)
-    else:
-        sampler = fit_gibbs if method == "gibbs" else fit_nuts
-        sampling = Sampling(options.seed, options.chains, options.draws, options.warmup, options.progress)
-        posterior = sampler(model, answers, sampling)
-    return GraphFit(data, method, options.seed, model, signed, posterior)
+    return GraphFit(data, method, options, model, signed, ISING_METHODS[method](model, answers, options))
 
 
 def _checked(model: MultiIsing, data: Studies, method: str) -> tuple[np.ndarray, np.ndarray]:

@@ -10,25 +10,17 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..base import Description, Fit, NewRows, cached_table
+from ..base import Description, Fit, NewRows, cached_table, interval
 from ..data.answers import binary
 from ..inference.ising import Posterior, program_arguments
 from ..models import MultiIsing
 from ..models.binary import symmetric
 
 if TYPE_CHECKING:
-    from xarray import DataTree
-
+    from ..diagnostics.idata import Contents
     from ..diagnostics.page import Section
 
 DECISIVE = 3  # the Bayes factor, either way, at which the data have spoken
-
-
-def _interval(draws: np.ndarray, name: str) -> dict[str, np.ndarray]:
-    """The mean and the 90% interval of `draws` (draw, …), flattened."""
-    ordered = np.sort(draws.reshape(len(draws), -1).T.copy())
-    tail = round(0.05 * (len(draws) - 1))
-    return {name: ordered.mean(1), "lower": ordered[:, tail], "upper": ordered[:, -1 - tail]}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +42,7 @@ class GraphFit(Fit):
         return "exact" if self.posterior.exact else "pseudo"
 
     @property
-    def answers(self) -> np.ndarray:
+    def observed(self) -> np.ndarray:
         """The training data as 0, 1 and NaN."""
         return self.data.x.clip(0)
 
@@ -86,7 +78,7 @@ class GraphFit(Fit):
 
         The coupling averages over the edge's being there or not.
         """
-        columns = {"probability": self.posterior.probability} | _interval(self._couplings, "coupling")
+        columns = {"probability": self.posterior.probability} | interval(self._couplings, "coupling")
         return self._by_edge({"study": self.data.studies}, columns)
 
     def selected(self, fdr: float | None = None) -> pd.DataFrame:
@@ -108,7 +100,7 @@ class GraphFit(Fit):
         That is so if an item never varies, if two were hardly answered together, or if an item is a
         copy (or the reverse) of another, which could take over any of its edges.
         """
-        flags, answers = [], self.answers
+        flags, answers = [], self.observed
         for s in range(len(self.data.studies)):
             z = answers[self.data.study == s]
             no, yes = (z == 0).astype(float), (z == 1).astype(float)
@@ -154,7 +146,7 @@ class GraphFit(Fit):
         draws, pairs = self._couplings, list(combinations(range(len(self.data.studies)), 2))
         parts = [
             {"probability": ((draws[:, s] != 0) != (draws[:, h] != 0)).mean(0)}
-            | _interval(draws[:, s] - draws[:, h], "difference")
+            | interval(draws[:, s] - draws[:, h], "difference")
             for s, h in pairs
         ]
         columns = {
@@ -196,12 +188,29 @@ class GraphFit(Fit):
         with jax.enable_x64(True):
             return self.posterior.elbo()
 
-    @cached_property
-    def idata(self) -> "DataTree":
-        """The draws, with the data, for ArviZ."""
-        from .draws import to_idata
+    @property
+    def draws(self) -> dict[str, np.ndarray]:
+        """The parameters of `idata.posterior`, as arrays."""
+        from .draws import named
 
-        return to_idata(self)
+        return named(self.model, self.posterior.draws)
+
+    def contents(self) -> "Contents":
+        from .draws import contents
+
+        return contents(self)
+
+    def prior_draws(self, size: int) -> dict[str, np.ndarray]:
+        from .draws import named
+
+        with jax.enable_x64(True):
+            return named(self.model, self.posterior.prior_draws(size, self.options.seed))
+
+    def simulate(
+        self, draw: dict[str, np.ndarray], rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        with jax.enable_x64(True):
+            return self.posterior.simulate(draw["main"], draw["coupling"], self.data.study[rows], rng)[:, columns]
 
     def describe(self) -> Description:
         from .summary import describe
@@ -217,3 +226,6 @@ class GraphFit(Fit):
         edges = self.edges.join(self.evidence[["bayes_factor", "verdict"]]).set_index(["study", "a", "b"])
         differences = self.differences.set_index(["study", "other", "a", "b"])
         return {"edges": edges, "relatedness": self.relatedness, "differences": differences}
+
+    def row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
+        return {"log_density": self.log_density(new).to_frame()}

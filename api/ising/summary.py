@@ -2,7 +2,7 @@
 
 from itertools import combinations
 
-from ..base import ENGINES, Description, by_study
+from ..base import ENGINES, Description, by_study, convergence, engine_notes
 from ..data.errors import count, listing
 from ..data.notes import dropped_notes
 from .results import GraphFit
@@ -19,8 +19,8 @@ def describe(fit: GraphFit) -> Description:
         "Likelihood": "exact"
         if posterior.exact
         else f"pseudo, raised to the power {power.min():.2f} to {power.max():.2f}",
-        "Method": f"{ENGINES[fit.method]}, seed {fit.seed}",
-        "Converged": _convergence(fit),
+        "Method": f"{ENGINES[fit.method]}, seed {fit.options.seed}",
+        "Converged": convergence(fit, posterior.iterations, posterior.mixing),
         "Selected": by_study(data, (posterior.probability > 0.5).sum(1).tolist(), "edge"),
         "Evidence": ", ".join(f"{verdicts.get(name, 0):,} {name}" for name in ("present", "absent", "undecided")),
     }
@@ -31,23 +31,9 @@ def describe(fit: GraphFit) -> Description:
     return Description("Multiple Ising graphs", facts, _notes(fit) + dropped_notes(data))
 
 
-def _convergence(fit: GraphFit) -> str:
-    posterior, verdict = fit.posterior, "yes" if fit.converged else "NO"
-    if posterior.mixing is None:
-        return f"{verdict}, after {count(posterior.iterations, 'iteration')}"
-    chains = count(len(posterior.draws.main), "chain")
-    mixing = "worst R-hat {:.3f}, median effective size {:,.0f}".format(*posterior.mixing)
-    return f"{verdict}: {chains} of {posterior.iterations:,} steps, {mixing}"
-
-
 def _notes(fit: GraphFit) -> list[str]:
-    notes, posterior = [], fit.posterior
-    if not fit.converged:
-        notes.append(
-            f"The results may change with more work. Raise {'max_iterations' if fit.method == 'vi' else 'draws'}."
-        )
-    if posterior.diverging is not None and posterior.diverging.any():
-        notes.append(f"{count(int(posterior.diverging.sum()), 'draw')} diverged. Use 'gibbs'.")
+    posterior = fit.posterior
+    notes = engine_notes(fit, posterior.diverging)
     if fit.method == "vi":
         notes.append(
             "Variational intervals are too narrow, and probabilities too sure. Use 'gibbs' for those you report."

@@ -1,8 +1,10 @@
 """Engines for the factor family."""
 
-from .engines import TOLERANCE, solve, with_spare_columns
+from .draws import Draw
+from .engines import TOLERANCE, solve, solve_study, with_spare_columns
 from .moves import limits_of
 from .rows import Table
+from .samplers import corrected_draws, sample, summarised
 from .solution import Solution
 from .state import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
 
@@ -13,9 +15,14 @@ __all__ = [
     "SITES",
     "SPECIFIC",
     "TOLERANCE",
+    "Draw",
     "Solution",
     "Table",
+    "corrected_draws",
     "limits_of",
+    "sample",
     "solve",
+    "solve_study",
+    "summarised",
     "with_spare_columns",
 ]

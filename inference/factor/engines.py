@@ -8,11 +8,12 @@ import numpy as np
 
 from ...models import FactorModel
 from ..loop import Budget
-from .moves import Moves
+from ..options import Options
+from .moves import Limits, Moves, limits_of
 from .rows import Rows, Table, arrange
 from .search import Candidate, Search
-from .solution import Solution
-from .state import SHARED, SPECIFIC, State
+from .solution import Approximation, Solution
+from .state import EFFECTS, SHARED, SPECIFIC, State, empty_state
 from .steps import step
 from .stochastic import stochastic_step
 
@@ -20,23 +21,15 @@ from .stochastic import stochastic_step
 TOLERANCE = {"vi": 3e-6, "svi": 3e-6, "em": 1e-8}
 
 
-def solve(
-    model: FactorModel,
-    table: Table,
-    method: str,
-    budget: Budget,
-    seed: int = 0,
-    tolerance: float | None = None,
-    batch_size: int = 512,
-) -> Solution:
+def solve(model: FactorModel, table: Table, method: str, options: Options) -> Solution:
     """Find the numbers of factors, and then fit to convergence."""
-    tolerance, point = TOLERANCE[method] if tolerance is None else tolerance, method == "em"
-    moves, rows = _prepare(model, table, seed, condense=method != "svi")
+    tolerance, point = options.tolerance or TOLERANCE[method], method == "em"
+    moves, rows = _prepare(model, table, options.seed, condense=method != "svi")
     del table  # the largest array here, and the rows hold all of it
     # A posterior mode can't weigh one rank against another, so EM takes its ranks from the ELBO.
-    search = Search(moves, partial(step, model, model.flat, rows), budget)
+    search = Search(moves, partial(step, model, model.flat, rows), Budget(options.max_iterations, options.progress))
     if method == "svi":
-        search = replace(search, step=partial(stochastic_step, model, rows, batch_size, moves.rng), window=2)
+        search = replace(search, step=partial(stochastic_step, model, rows, options.batch_size, moves.rng), window=2)
     fit = search.run()
     if point and not model.flat:
         search = replace(search, step=partial(step, model, True, rows))
@@ -54,6 +47,20 @@ def with_spare_columns(solution: Solution, table: Table, budget: Budget, seed: i
     search = Search(moves, partial(step, solution.model, False, rows), budget)
     state = moves.grow(solution.state, SHARED, max(8, solution.state.ranks[0] // 2))
     return _solution(search, search.climb(moves.grow(state, SPECIFIC, 2), 10 * TOLERANCE["vi"]), False)
+
+
+def solve_study(known: Solution, table: Table, seed: int = 0) -> Solution:
+    """The means, noise and own factors of one further study, with all that `known`'s studies share held fixed."""
+    model, (moves, rows) = known.model, _prepare(known.model, table, seed, condense=True)
+    own = limits_of(model, np.repeat(moves.rows.sizes.astype(int), 2), table.x.shape[1], 0)[SPECIFIC]
+    most = own.most[:1] * (len(known.state.precision) > 1)
+    moves.limits = {SPECIFIC: Limits(min(own.least, int(most[0])), most)}
+    state = empty_state(moves.rows, np.median(1 / known.state.precision, 0))
+    for index in EFFECTS, SHARED:
+        state = state.with_block(index, known.state.blocks[index])
+    search = Search(moves, partial(step, model, model.flat, rows, frozen=True), Budget(5000))
+    fit = search.improve(moves.grow(state, SPECIFIC, moves.limits[SPECIFIC].least), [moves.add_specific, search.drop])
+    return _solution(search, search.settle(fit.state, tolerance=TOLERANCE["vi"] / 100), known.point)
 
 
 def _prepare(model: FactorModel, table: Table, seed: int, condense: bool) -> tuple[Moves, Rows]:
@@ -77,13 +84,17 @@ def _solution(search: Search, fit: Candidate, point: bool) -> Solution:
         for index, (least, most) in search.moves.limits.items()
         if not least and ((search.moves.room(fit.state, index) == 0) & (most > 0)).any()
     ]
+    outcome = fit.step
+    evidence = {index: (sweep.a, sweep.b) for index, sweep in outcome.sweeps.items()}
     return Solution(
         search.moves.model,
-        point,
-        fit.step,
+        outcome.origin if point else outcome.safe,  # the state whose objective ends the trace
+        {index: sweep.inclusion for index, sweep in outcome.sweeps.items() if index >= SHARED},
+        outcome.moments.gram,
         np.array(fit.trace.values),
         iterations=search.budget.used,
         converged=not search.budget.spent and bool(np.isfinite(fit.score)),
         parameters=search.parameters(fit.state),
         full=tuple(full),
+        approximation=None if point else Approximation(outcome.origin, evidence, outcome.noise),
     )

@@ -13,7 +13,7 @@ from ...models import Prior
 from ...models.arrays import Array
 from .rows import Rows
 from .scores import Moments
-from .state import EFFECTS, SHARED, SPECIFIC, Block, State
+from .state import SHARED, SPECIFIC, Block, State
 from .updates import Sweep, pool
 
 LONGEST = 0.3  # of any entry of E
@@ -30,8 +30,7 @@ def expand(prior: Prior, rows: Rows, moments: Moments, origin: State, state: Sta
         # The prior's force on each weight, and how freely the weight moves: not at all in a spike.
         force, freedom = sweep.b - sweep.a * block.mean, sweep.a * sweep.columns.response
         stiffness, shift, stretch = sweep.a * (1 - freedom), jnp.zeros(()), None
-        # A shared weight can only take from shared loadings, or it would differ between studies.
-        for source in sorted(sweeps.keys() & ({SHARED} if target in (EFFECTS, SHARED) else {SHARED, SPECIFIC})):
+        for source in state.sources(target):
             loadings, price = state.blocks[source].mean, prices[source]
             gradient = force @ loadings.mT - pool(moments.gram[:, span, spans[source]] * price, copies)
             curvature = (stiffness @ (loadings**2).mT).clip(0) + pool(energy[..., None] * price, copies)

@@ -3,8 +3,9 @@
 import numpy as np
 
 
-def _nearest_rotation(target: np.ndarray, loadings: np.ndarray) -> np.ndarray:
-    left, _, right = np.linalg.svd(target @ loadings.T)
+def nearest_rotation(products: np.ndarray) -> np.ndarray:
+    """The orthogonal R that brings R @ loadings nearest a target, given `products` = target @ loadings'."""
+    left, _, right = np.linalg.svd(products)
     return left @ right
 
 
@@ -16,7 +17,7 @@ def varimax(loadings: np.ndarray, tolerance: float = 1e-2) -> np.ndarray:
         squares = turned**2
         # Adding a multiple of `turned` changes no fixed point, and stops the steps from cycling.
         target = turned * (squares - squares.mean(1, keepdims=True) + squares.mean() / 2)
-        rotation, previous = _nearest_rotation(target, loadings), rotation
+        rotation, previous = nearest_rotation(target @ loadings.T), rotation
         if abs(rotation - previous).max() < tolerance:
             break
     return rotation
@@ -37,5 +38,5 @@ def simplified(loadings: np.ndarray, shared: np.ndarray | None = None) -> np.nda
         if readout is not None:
             turned -= 1.5 * turned.clip(-threshold, threshold) @ readout @ shared
         if len(turned) > 1:
-            turned = _nearest_rotation(turned - turned.clip(-threshold, threshold), turned) @ turned
+            turned = nearest_rotation((turned - turned.clip(-threshold, threshold)) @ turned.T) @ turned
     return turned

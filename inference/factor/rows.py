@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ...models.arrays import Array
 
 MAX_TILE = 256
+PIECE = 4096  # rows, which bounds the per-row covariances of incomplete data
 
 
 class Table(NamedTuple):
@@ -19,6 +20,24 @@ class Table(NamedTuple):
     x: np.ndarray  # (n, p), NaN where missing
     study: np.ndarray  # (n,), numbered from 0
     covariates: np.ndarray  # (n, C)
+
+
+def runs(study: np.ndarray, variables: int) -> Iterator[tuple[int, list[np.ndarray]]]:
+    """Each study that has rows, and their positions in parts of a bounded size."""
+    order, height = np.argsort(study, kind="stable"), np.clip(PIECE**2 // 4 // variables, 64, PIECE)
+    for s, own in enumerate(np.split(order, np.bincount(study).cumsum()[:-1])):
+        if len(own):
+            yield s, np.array_split(own, -(-len(own) // height))
+
+
+def pieces(table: Table) -> Iterator[tuple[Any, ...]]:
+    """Those parts in turn: the study, the positions, and the rows' x, design and observed cells."""
+    for s, parts in runs(table.study, table.x.shape[1]):
+        for rows in parts:
+            cells, design = table.x[rows], np.c_[np.ones(len(rows)), table.covariates[rows]]
+            missing = np.isnan(cells)
+            cells[missing] = 0
+            yield s, rows, cells, design, ~missing if missing.any() else None
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +57,7 @@ class Rows:
     counts: Array  # (S, p) observed cells, or (S, 1) when none is missing
     squares: Array  # (S, p) sums of squares
     height: int = field(metadata={"static": True})
+    condensed: bool = field(metadata={"static": True})
 
     def average(self, precision: Array, values: Array) -> Array:
         """Σ_j τ_sj values_skj over the cells that an average row of each study has, (S, K)."""
@@ -77,10 +97,10 @@ def arrange(table: Table, condense: bool = True) -> Rows:
     design = np.c_[np.ones(len(x)), covariates]
     known, width = design.shape[1], design.shape[1] + x.shape[1]
     complete = not gaps[order].any()
-    if condense and complete and len(order) >= 2 * len(sizes) * width:
-        roots = np.vstack([_square_root(np.c_[design[own], x[own]]) for own in np.split(order, bounds[1:-1])])
-        design, x = roots[:, :known], roots[:, known:]
-        order, bounds = np.arange(len(roots)), width * np.arange(len(sizes) + 1)
+    if condense := condense and complete and len(order) >= 2 * len(sizes) * width:
+        roots = [_square_root(np.c_[design[own], x[own]]) for own in np.split(order, bounds[1:-1])]
+        order, bounds = np.arange(width * len(sizes)), np.r_[0, sizes.clip(max=width).cumsum()]
+        design, x = np.hsplit(np.vstack([*roots, np.zeros((len(order) - bounds[-1], width))]), [known])
     height = tile_height(len(order), len(sizes))
 
     def padded(values: np.ndarray) -> np.ndarray:
@@ -97,9 +117,11 @@ def arrange(table: Table, condense: bool = True) -> Rows:
         intact = (counts == sizes[:, None]).all(0)
         gapped = np.sort(np.argsort(intact, kind="stable")[: max(64, 1 << int((~intact).sum() - 1).bit_length())])
     squares = np.stack([np.einsum("ij,ij->j", x[a:b], x[a:b]) for a, b in pairwise(bounds)])
-    return Rows(x, padded(design), observed, gapped, bounds, sizes.astype(float), counts, squares, height)
+    return Rows(x, padded(design), observed, gapped, bounds, sizes.astype(float), counts, squares, height, condense)
 
 
 def _square_root(block: np.ndarray) -> np.ndarray:
+    if len(block) <= block.shape[1]:
+        return block
     values, vectors = np.linalg.eigh(block.T @ block)
     return vectors * np.sqrt(values.clip(0)) @ vectors.T

@@ -1,6 +1,6 @@
 """Learning the numbers of factors: propose other loadings, refit, and keep them if the objective rises."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,9 +54,12 @@ class Search:
 
     def run(self) -> Candidate:
         """Start from the spectrum, and take improvements until no move has one."""
-        moves, best = self.moves, self.settle(self.moves.start())
+        moves = self.moves
         every = [moves.add_shared, moves.promote, moves.add_specific, moves.demote, self.drop, moves.turn]
-        current = failures = 0
+        return self.improve(moves.start(), every)
+
+    def improve(self, start: State, every: Sequence[Callable[[Step], Iterator[State]]]) -> Candidate:
+        best, current, failures = self.settle(start), 0, 0
         while failures < len(every) and not self.budget.spent:
             tried = (self.settle(state, best) for state in every[current % len(every)](best.step))
             if better := next((fit for fit in tried if _beats(fit, best)), None):

@@ -1,9 +1,7 @@
 """A fitted factor model, on the standardised scale: what it says about rows, and its NumPyro guide."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,59 +9,75 @@ import numpyro
 import numpyro.distributions as dist
 
 from ...models import FactorModel
-from .rows import Table
-from .scores import Scores, infer_scores
+from ...models.arrays import Array
+from ...models.beliefs import Gamma
+from ..chains import Mixing
+from .rows import Table, pieces
+from .scores import infer_scores, log_density
 from .state import SHARED, SITES, State, priors_of
-from .steps import Step
 
-CHUNK = 4096  # rows at a time, which bounds the per-row covariances of incomplete data
+
+class Approximation(NamedTuple):
+    """What the variational factors are made from."""
+
+    origin: State  # what the scores were updated from, with the hyperparameters that the weights met
+    evidence: dict[int, tuple[Array, Array]]  # for each block with columns, the likelihood's a and b
+    noise: Gamma
+
+
+class Sampled(NamedTuple):
+    """How a sampler's run went."""
+
+    mixing: Mixing
+    diverging: np.ndarray | None = None  # from NUTS, (chain, draw)
+    stuck: bool = False  # whether NUTS failed to cross between spike and slab
 
 
 @dataclass(frozen=True)
 class Solution:
-    """Where an engine stopped. `point` says whether it is an estimate (EM) or a distribution (VI)."""
+    """Where an engine stopped: an estimate (EM), an `approximation` (VI), or the moments of what was `sampled`."""
 
     model: FactorModel
-    point: bool
-    step: Step
+    state: State
+    included: dict[int, Array]  # for each block with columns, the slab probabilities
+    gram: Array  # (S, M, M): Σ_i E uu'
     trace: np.ndarray  # the objective at each iteration since the ranks were settled
-    iterations: int  # in all
+    iterations: int  # in all or, for a sampler, in each chain
     converged: bool
     parameters: int  # free parameters, as AIC and BIC count them
     full: tuple[int, ...]  # the blocks that have as many factors as were allowed
+    approximation: Approximation | None = None
+    sampled: Sampled | None = None
 
     @property
-    def state(self) -> State:
-        """The state whose objective ends the trace."""
-        return self.step.origin if self.point else self.step.safe
+    def point(self) -> bool:
+        return self.approximation is None and self.sampled is None
 
     def inclusion(self, index: int) -> list[np.ndarray]:
         """The slab probabilities of the columns of a block, for each of its copies."""
         block = self.state.blocks[index]
-        sweep = self.step.sweeps.get(index)
-        return block._replace(mean=sweep.inclusion if sweep else block.mean).columns()
+        return block._replace(mean=self.included.get(index, block.mean)).columns()
+
+    def row_bytes(self, table: Table) -> int:
+        """The memory that the rows' likelihoods and shared scores add to a draw."""
+        return 8 * len(table.x) * (1 + self.state.ranks[0])
 
     def scores(self, table: Table) -> np.ndarray:
         """The posterior means of (f, l), with zeros in the columns that a study doesn't use."""
         result = np.zeros((len(table.x), self.state.spans[-1].stop - self.state.spans[SHARED].start))
-        for s, rows, cells, design, observed in _pieces(table):
-            result[rows] = infer_scores(cells, design, observed, *self.state.of_study(s)).mean
+        for s, rows, *cells in pieces(table):
+            result[rows] = infer_scores(*cells, *self.state.of_study(s)).mean
         return result
 
     def log_density(self, table: Table) -> np.ndarray:
         """The density of each row's observed cells, under the Normal with the predictive mean and covariance."""
-        result, known = np.zeros(len(table.x)), self.state.spans[SHARED].start
-        for s, rows, cells, design, observed in _pieces(table):
+        result = np.zeros(len(table.x))
+        for s, rows, *cells in pieces(table):
             mean, variance, precision = self.state.of_study(s)
-            if not self.point:
-                # Doubt about the weights and the noise adds to each variable's own variance.
-                shape, rate = self.step.noise.shape[s], self.step.noise.rate[s]
-                precision = 1 / (rate / (shape - 1).clip(0.5) + variance.sum(0))
-            scores = infer_scores(cells, design, observed, mean, np.zeros_like(mean), precision)
-            residual = cells - design @ mean[:known] - scores.mean @ mean[known:]
-            terms = residual**2 * precision - np.log(precision / (2 * math.pi))
-            terms = terms.sum(1, where=True if observed is None else observed)
-            result[rows] = -(terms + (scores.mean**2).sum(1) + scores.log_precision) / 2
+            # Doubt about the weights and the noise adds to each variable's own variance.
+            shape = self.approximation.noise.shape[s] if self.approximation else np.inf
+            precision = 1 / (1 / precision / np.maximum(1 - 1 / shape, 0.5 / shape) + variance.sum(0))
+            result[rows] = log_density(*cells, mean, precision)[0]
         return result
 
     def arguments(self, table: Table) -> dict[str, Any]:
@@ -83,23 +97,24 @@ class Solution:
 
     def guide(self, table: Table) -> Any:
         """The variational approximation as a NumPyro guide for the explicit program on these data."""
-        origin = self.step.origin
-        scores = _score_beliefs(origin, table)
+        assert self.approximation is not None
+        origin, evidence, noise = self.approximation
+        means, covariances = _score_beliefs(origin, table)
 
         def guide(*_args: Any, **_keywords: Any) -> None:
             for index, prior in enumerate(priors_of(self.model)):
                 block, name = origin.blocks[index], SITES[index]
                 if block.active.any():
-                    sweep, given = (self.step.sweeps[index], prior.conditional(block.hyper, block.active, False))
-                    hyper, given, a, b = _in_use((block.hyper, given, sweep.a, sweep.b), block.active)
+                    given = prior.conditional(block.hyper, block.active, False)
+                    hyper, given, (a, b) = _in_use((block.hyper, given, evidence[index]), block.active)
                     with numpyro.plate(f"{name}_column", len(a)):
                         prior.guide(name, hyper)
                         given.guide(name, a, b)
             with numpyro.plate("study", len(origin.precision)):
-                numpyro.sample("precision", dist.Gamma(*self.step.noise).to_event(1))
-            if scores.mean.size:
+                numpyro.sample("precision", dist.Gamma(*noise).to_event(1))
+            if means.size:
                 with numpyro.plate("row", len(table.x)):
-                    numpyro.sample("scores", dist.MultivariateNormal(scores.mean, scores.covariance))
+                    numpyro.sample("scores", dist.MultivariateNormal(means, covariances))
 
         return guide
 
@@ -108,26 +123,12 @@ def _in_use(tree: Any, active: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[active], tree)
 
 
-def _score_beliefs(state: State, table: Table) -> Scores:
+def _score_beliefs(state: State, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Each row's belief about the scores that the program has: the shared ones, then the most specific ones."""
     shared, specific = state.ranks
     used = np.r_[:shared, state.blocks[SHARED].mean.shape[1] + np.arange(max(specific))]
-    beliefs = Scores(
-        np.zeros((len(table.x), len(used))), np.zeros((len(table.x), len(used), len(used))), np.zeros(len(table.x))
-    )
-    for s, rows, cells, design, observed in _pieces(table):
-        scores = infer_scores(cells, design, observed, *state.of_study(s))
-        beliefs.mean[rows], beliefs.covariance[rows] = (scores.mean[:, used], scores.covariance[:, used][..., used])
-    return beliefs
-
-
-def _pieces(table: Table) -> Iterator[tuple[Any, ...]]:
-    """Rows of one study at a time: the study, their positions, and their x, design and observed cells."""
-    x, study, covariates = table
-    for s in np.unique(study):
-        own = np.flatnonzero(study == s)
-        for rows in np.array_split(own, -(-len(own) // CHUNK)):
-            cells, design = x[rows], np.c_[np.ones(len(rows)), covariates[rows]]
-            missing = np.isnan(cells)
-            cells[missing] = 0
-            yield s, rows, cells, design, ~missing if missing.any() else None
+    means, covariances = np.zeros((len(table.x), len(used))), np.zeros((len(table.x), len(used), len(used)))
+    for s, rows, *cells in pieces(table):
+        scores = infer_scores(*cells, *state.of_study(s))
+        means[rows], covariances[rows] = scores.mean[:, used], scores.covariance[:, used][..., used]
+    return means, covariances

@@ -51,6 +51,14 @@ class State(NamedTuple):
         ends = np.cumsum([0, *(block.mean.shape[1] for block in self.blocks)]).tolist()
         return [slice(ends[i], ends[i + 1]) for i in range(len(self.blocks))]
 
+    def sources(self, index: int) -> list[int]:
+        """The blocks of loadings that a block's weights can trade with. A shared one must stay alike in all studies."""
+        allowed = [SHARED] if index in (EFFECTS, SHARED) else [SHARED, SPECIFIC]
+        return [source for source in allowed if self.blocks[source].mean.size]
+
+    def with_block(self, index: int, block: Block) -> "State":
+        return self._replace(blocks=(*self.blocks[:index], block, *self.blocks[index + 1 :]))
+
     def of_study(self, study: Any) -> tuple[Array, Array, Array]:
         """One study's weight means and variances (M, p), and its noise precisions (p,)."""
         xp = self.precision.__array_namespace__()
@@ -93,7 +101,7 @@ def with_loadings(
     information = rows.counts * np.asarray(state.precision)
     error = 1 / (1 + (information.sum(0, keepdims=True) if len(loadings) == 1 else information))
     block = Block(mean, np.zeros_like(mean), active, model.loading_prior.start(mean, error[:, None]))
-    return state._replace(blocks=(*state.blocks[:index], block, *state.blocks[index + 1 :]))
+    return state.with_block(index, block)
 
 
 def extrapolate(state: State, anchor: State, momentum: Array | float) -> State:

@@ -37,9 +37,9 @@ class Step(NamedTuple):
     noise: Gamma
 
 
-def maximise(model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool) -> Step:
+def maximise(model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool, frozen: bool = False) -> Step:
     """Update everything but the scores, and evaluate the objective."""
-    state, sweeps = update_weights(model, rows, moments, origin, point)
+    state, sweeps = update_weights(model, rows, moments, origin, point, frozen)
     squares = residual_squares(rows, moments, state)
     noise = update_noise(model, rows, squares)
     if point:
@@ -55,10 +55,13 @@ def maximise(model: FactorModel, rows: Rows, moments: Moments, origin: State, po
     return Step(objective, origin, state, bold, moments, kept, noise)
 
 
-@partial(jax.jit, static_argnames=("model", "point"))
-def step(model: FactorModel, point: bool, rows: Rows, state: State, anchor: State, momentum: float) -> Step:
-    """Coordinate ascent on the ELBO or, with `point`, EM on the program's log density."""
+@partial(jax.jit, static_argnames=("model", "point", "frozen"))
+def step(model: FactorModel, point: bool, rows: Rows, state: State, anchor: State, momentum: float, frozen: bool = False) -> Step:
+    """Coordinate ascent on the ELBO or, with `point`, EM on the program's log density.
+
+    With `frozen`, the weights that studies share stay as they are.
+    """
     origin = extrapolate(state, anchor, momentum)
     if model.flat:
         origin = origin._replace(precision=origin.precision.clip(max=1 / NOISE_FLOOR))
-    return maximise(model, rows, expect(rows, origin), origin, point)
+    return maximise(model, rows, expect(rows, origin), origin, point, frozen)

@@ -10,9 +10,10 @@ from ...models import FactorModel, Prior
 from ...models.arrays import Array
 from ...models.beliefs import Gamma
 from ...models.priors import Column
+from ...models.variates import Variates
 from .rows import Rows
 from .scores import Moments
-from .state import State, priors_of
+from .state import EFFECTS, SHARED, State, priors_of
 
 NOISE_FLOOR = 1e-4  # of a standardised variable, under maximum likelihood
 
@@ -31,11 +32,12 @@ def pool(values: Array, copies: int) -> Array:
     return values.sum(0, keepdims=True) if copies == 1 else values
 
 
-def sweep_block(prior: Prior, rows: Rows, moments: Moments, state: State, index: int, point: bool) -> Sweep:
-    """Update a block's columns in turn, each for all variables and all its copies at once."""
+def sweep_block(prior: Prior, rows: Rows, moments: Moments, state: State, index: int, point: bool, variates: Variates | None = None) -> Sweep:
+    """Update a block's columns in turn, each for all variables and all its copies at once. `variates` draw them."""
     block, spans = state.blocks[index], state.spans
     copies, conditional = len(block.mean), prior.conditional(block.hyper, block.active, point)
     a = pool(state.precision[:, None] * moments.energy(rows)[:, spans[index]], copies)
+    normals = variates.normal(a.shape[1], conditional.normals, copies, a.shape[2]) if variates else None
 
     def update(k: Array, mean: Array) -> tuple[Array, Column]:
         left = moments.cross[:, spans[index].start + k]
@@ -45,7 +47,10 @@ def sweep_block(prior: Prior, rows: Rows, moments: Moments, state: State, index:
                 left -= moments.explained(rows, spans[index].start + k, span, weights)
         b = pool(state.precision * left, copies) + a[:, k] * mean[:, k]
         given = jax.tree.map(lambda leaf: leaf[:, k], conditional)
-        column = given.mode(a[:, k], b, mean[:, k]) if point else given.posterior(a[:, k], b)
+        if normals is not None:
+            column = given.draw(a[:, k], b, normals[k])
+        else:
+            column = given.mode(a[:, k], b, mean[:, k]) if point else given.posterior(a[:, k], b)
         return b, jax.tree.map(lambda part: jnp.where(block.active[:, k], part.T, 0.0).T, column)
 
     def store(k: Array, done: tuple[Array, Column]) -> tuple[Array, Column]:
@@ -59,17 +64,17 @@ def sweep_block(prior: Prior, rows: Rows, moments: Moments, state: State, index:
 
 
 def update_weights(
-    model: FactorModel, rows: Rows, moments: Moments, state: State, point: bool
+    model: FactorModel, rows: Rows, moments: Moments, state: State, point: bool, frozen: bool
 ) -> tuple[State, dict[int, Sweep]]:
-    """Sweep each block that has columns, and update its prior."""
+    """Sweep each block that has columns, and update its prior. With `frozen`, only the studies' own blocks."""
     sweeps = {}
     for index, prior in enumerate(priors_of(model)):
         block = state.blocks[index]
-        if block.mean.size:
+        if block.mean.size and not (frozen and index in (EFFECTS, SHARED)):
             sweeps[index] = sweep = sweep_block(prior, rows, moments, state, index, point)
             hyper = prior.learn(block.hyper, sweep.columns, block.active)
             block = block._replace(mean=sweep.columns.mean, variance=sweep.columns.variance, hyper=hyper)
-            state = state._replace(blocks=(*state.blocks[:index], block, *state.blocks[index + 1 :]))
+            state = state.with_block(index, block)
     return state, sweeps
 
 

@@ -1,5 +1,6 @@
 """The engines of the Ising family, from arrays to a `Posterior`. They need a float64 scope."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,24 +8,23 @@ import numpy as np
 
 from ...models import MultiIsing
 from ...models.binary import all_states
-from ..chains import BLOCK, Chains, Sampling
+from ..chains import ROOM, TRUSTED, WATCHED, Mixing, Plan, Run, run_chains
 from ..loop import Budget
+from ..options import Options
 from .answers import Answers, schedule
 from .gibbs import Draw, IsingGibbs
 from .nuts import run_nuts
-from .posterior import Mixing, Posterior, program_arguments
+from .posterior import Posterior, program_arguments
 from .vi import SETTLING, Approximation, approximate, pattern_scores
 
-MOST_VALUES = 2**25  # couplings kept in all (256 MB); longer or larger runs are thinned
-ENOUGH = Mixing(r_hat=1.03, effective=500)  # to stop sampling
-TRUSTED = Mixing(r_hat=1.05, effective=100)  # to call a run converged
-FIRST_CHECK, MOST_SWEEPS = 200, 3000
+PLAN = Plan(warmup=50, first=200, most=3000, enough=Mixing(r_hat=1.03, effective=500))
 
 
-def fit_vi(model: MultiIsing, answers: Answers, budget: Budget, seed: int, tolerance: float | None) -> Posterior:
-    q, answers, converged = approximate(model, answers, budget, tolerance or 1e-3, seed)
+def fit_vi(model: MultiIsing, answers: Answers, options: Options) -> Posterior:
+    budget, seed = Budget(options.max_iterations, options.progress), options.seed
+    q, answers, converged = approximate(model, answers, budget, options.tolerance or 1e-3, seed)
     groups, edges = q.evidence.shape
-    size, rng = int(np.clip(MOST_VALUES // (groups * edges), 100, 1000)), np.random.default_rng(seed)
+    size, rng = int(np.clip(ROOM // (16 * groups * edges), 100, 1000)), np.random.default_rng(seed)
     totals, states = map(np.asarray, _pattern_totals(q))
     q = jax.tree.map(np.asarray, q)
     patterns = np.array([np.searchsorted(row, rng.random(size) * row[-1]) for row in totals])
@@ -50,55 +50,54 @@ def _pattern_totals(q: Approximation) -> tuple[jax.Array, jax.Array]:
     return jax.nn.softmax(pattern_scores(q.field.log_table(groups), q.evidence)).cumsum(1), all_states(groups)
 
 
-def _rough_fit(model: MultiIsing, answers: Answers, sampling: Sampling) -> tuple[Approximation, Answers]:
+def _rough_fit(model: MultiIsing, answers: Answers, options: Options) -> tuple[Approximation, Answers]:
     """Enough of VI to calibrate the pseudo-likelihood and to guide a sampler."""
-    return approximate(model, answers, Budget(SETTLING + 4, sampling.report), 0.02, sampling.seed)[:2]
+    return approximate(model, answers, Budget(SETTLING + 4, options.progress), 0.02, options.seed)[:2]
 
 
-def fit_gibbs(model: MultiIsing, answers: Answers, sampling: Sampling) -> Posterior:
+def fit_gibbs(model: MultiIsing, answers: Answers, options: Options) -> Posterior:
     """Sample `draws` sweeps in each chain or, by default, until the chains agree."""
-    seed, chains, draws, warmup, report = sampling
-    q, answers = _rough_fit(model, answers, sampling)
-    items, warmup = answers.centre.shape[1], 50 if warmup is None else warmup
-    plan = schedule(items, model.is_exact(items), np.asarray(q.probability).max(0) > 0.04)
-    runs = Chains(IsingGibbs(model), (answers, q, plan), chains, seed)
-    for done in range(0, warmup, BLOCK):
-        report(f"warm-up sweep {done:,} of {warmup:,}")
-        runs.advance()
-
-    kept: list[Draw] = []
-    sweeps, target = 0, draws or FIRST_CHECK
-    while True:
-        while sweeps < target:
-            report(f"sweep {sweeps:,} of {target:,} in {chains} chains")
-            thinning = min(-(-target * chains * q.evidence.size // MOST_VALUES), BLOCK)
-            chosen = slice(-sweeps % thinning, (draws or MOST_SWEEPS) - sweeps, thinning)
-            kept.append(jax.tree.map(lambda leaf, chosen=chosen: leaf[:, chosen].copy(), runs.advance()))
-            sweeps += BLOCK
-        kept = [jax.tree.map(lambda *leaves: np.concat(leaves, axis=1), *kept)]
-        mixing = Mixing.of(np.asarray(kept[0].coupling))
-        if draws or sweeps >= MOST_SWEEPS or _meets(mixing, ENOUGH):
-            return _sampled(model, answers, kept[0], draws or sweeps, mixing)
-        target = min(sweeps * 3 // 2, MOST_SWEEPS)
+    q, answers = _rough_fit(model, answers, options)
+    items = answers.centre.shape[1]
+    rounds = schedule(items, model.is_exact(items), np.asarray(q.probability).max(0) > 0.04)
+    later = 8 * int(answers.counts.sum()) + q.evidence.size  # each row's likelihood, and each indicator
+    watch = _watched(q.probability)
+    run = run_chains(IsingGibbs(model), (answers, q, rounds), options, PLAN, watch, _mixing, later=later)
+    return _sampled(model, answers, run)
 
 
-def fit_nuts(model: MultiIsing, answers: Answers, sampling: Sampling) -> Posterior:
-    seed, chains, draws, warmup, report = sampling
+def fit_nuts(model: MultiIsing, answers: Answers, options: Options) -> Posterior:
     if not model.is_exact(answers.centre.shape[1]):
-        _, answers = _rough_fit(model, answers, sampling)
-    draws, warmup = draws or 1000, 500 if warmup is None else warmup
-    report(f"{warmup:,} warm-up steps and {draws:,} draws in {chains} chains")
-    result, diverging = run_nuts(model, program_arguments(model, answers), chains, draws, warmup, seed)
-    return _sampled(model, answers, result, draws, Mixing.of(np.asarray(result.coupling)), diverging)
+        _, answers = _rough_fit(model, answers, options)
+    chains, draws, warmup = options.chains, options.draws or 1000, 500 if options.warmup is None else options.warmup
+    options.progress(f"{warmup:,} warm-up steps and {draws:,} draws in {chains} chains")
+    result, diverging = run_nuts(model, program_arguments(model, answers), chains, draws, warmup, options.seed)
+    mixing = _mixing(_watched((result.coupling != 0).mean((0, 1)))(result))
+    return _sampled(model, answers, Run(result, draws, mixing), diverging)
 
 
-def _meets(mixing: Mixing, bar: Mixing) -> bool:
-    return mixing.r_hat < bar.r_hat and mixing.effective >= bar.effective
+def _watched(probability: Any) -> Callable[[Draw], np.ndarray]:
+    """What judges a run: the number of edges in each group, and then the couplings of its likeliest edges."""
+    groups, edges = probability.shape
+    likeliest = np.arange(groups)[:, None], np.argsort(-np.asarray(probability))[:, : min(edges, WATCHED // groups)]
+
+    def watch(draws: Draw) -> np.ndarray:
+        coupling = np.asarray(draws.coupling)
+        return np.concat([(coupling != 0).sum(-1, keepdims=True), coupling[..., *likeliest]], axis=-1)
+
+    return watch
 
 
-def _sampled(
-    model: MultiIsing, answers: Answers, draws: Any, sweeps: int, mixing: Mixing, diverging: np.ndarray | None = None
-) -> Posterior:
+def _mixing(watched: np.ndarray) -> Mixing:
+    """The worst R-hat of the selected couplings and the edge counts, and those couplings' sample size."""
+    counts, coupling = Mixing.of(watched[..., 0]), watched[..., 1:]
+    selected = coupling[:, :, (coupling != 0).mean((0, 1)) > 0.5]
+    r_hat, effective = Mixing.of(selected) if selected.size else counts
+    return Mixing(max(r_hat, counts.r_hat), effective)
+
+
+def _sampled(model: MultiIsing, answers: Answers, run: Run, diverging: np.ndarray | None = None) -> Posterior:
+    draws, sweeps, mixing = run
     probability, linked = (draws.coupling != 0).mean((0, 1)), (draws.field.links > 0).mean((0, 1))
-    converged = _meets(mixing, TRUSTED) and not np.any(diverging)
+    converged = mixing.meets(TRUSTED) and not np.any(diverging)
     return Posterior(model, answers, draws, probability, linked, sweeps, converged, None, mixing, diverging)

@@ -42,9 +42,13 @@ def run_nuts(
         kernel, num_warmup=warmup, num_samples=draws, num_chains=chains, chain_method="sequential", progress_bar=False
     )
     mcmc.run(jax.random.key(seed), extra_fields=("hmc_state.diverging",), **arguments)
-    sites = mcmc.get_samples(group_by_chain=True)
-    links = sites["link"] * sites["strength"] if linked else jnp.zeros((chains, draws, groups * (groups - 1) // 2))
-    field = Field(logit(sites["share"]), links, sites.get("lean", jnp.zeros((chains, draws))))
-    result = Draw(sites["main"], (sites["included"] * sites["slab"]).mT, field)
     diverging = mcmc.get_extra_fields(group_by_chain=True)["hmc_state.diverging"]
-    return jax.tree.map(np.asarray, (result, diverging))
+    return jax.tree.map(np.asarray, (from_sites(mcmc.get_samples(group_by_chain=True)), diverging))
+
+
+def from_sites(sites: dict[str, jax.Array]) -> Draw:
+    """The program's sites, with any leading axes, as the engines' parameters."""
+    *axes, groups, _ = sites["main"].shape
+    links = sites["link"] * sites["strength"] if "link" in sites else jnp.zeros((*axes, groups * (groups - 1) // 2))
+    field = Field(logit(sites["share"]), links, sites.get("lean", jnp.zeros(axes)))
+    return Draw(sites["main"], (sites["included"] * sites["slab"]).mT, field)

@@ -2,44 +2,28 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.special import logsumexp
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+from numpyro.infer import Predictive
 from numpyro.infer.util import compute_log_probs
 
 from ...models import Ising, MultiIsing
 from ...models.arrays import Array
 from ...models.binary import all_states, symmetric
 from ...models.ising import centred_ising
+from ..chains import Mixing
 from .answers import Answers
 from .gibbs import Draw
+from .nuts import from_sites
 from .vi import Approximation
 
 PREDICTIVE_DRAWS = 100
-
-
-class Mixing(NamedTuple):
-    """The worst split R-hat of the selected couplings and the edge counts, and the couplings' median sample size."""
-
-    r_hat: float
-    effective: float
-
-    @classmethod
-    def of(cls, coupling: np.ndarray) -> "Mixing":
-        present = coupling != 0
-        selected, counts = coupling[:, :, present.mean((0, 1)) > 0.5], present.sum(3, dtype=float)
-        watched = np.concat([selected, counts[..., counts.std((0, 1)) > 0]], axis=2)
-        if not watched.size:
-            return cls(1.0, coupling.shape[0] * coupling.shape[1])
-        with np.errstate(divide="ignore"):
-            r_hat = split_gelman_rubin(watched).max()
-        return cls(float(r_hat), float(np.median(effective_sample_size(selected if selected.size else watched))))
+PIECE = 128  # rows
 
 
 @dataclass(frozen=True)
@@ -76,14 +60,38 @@ class Posterior:
 
     def log_density(self, z: np.ndarray, group: np.ndarray) -> np.ndarray:
         """Each row's posterior predictive log probability, or pseudo-probability, over its observed answers."""
-        draws, result = self._some_draws(), np.zeros(len(z))
+        terms = self._rowwise(self._some_draws(), z, group, by_item=True)
+        return (np.logaddexp.reduce(terms) - np.log(len(terms))).sum(1)
+
+    def log_likelihood(self, z: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """(chain, draw, row): the same under each draw. The pseudo-likelihood is not raised to its power."""
+        pooled = jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), self.draws)
+        return self._rowwise(pooled, z, group, by_item=False).reshape(*self.draws.main.shape[:2], len(z))
+
+    def _rowwise(self, draws: Draw, z: np.ndarray, group: np.ndarray, by_item: bool) -> np.ndarray:
+        """(draw, row, 1), or `by_item` each factor of the pseudo-likelihood. Identical rows are scored once."""
+        result = np.zeros((len(draws.main), len(z), z.shape[1] if by_item and not self.exact else 1))
         for s in np.unique(group):
-            own = np.flatnonzero(group == s)
-            for rows in np.array_split(own, -(-len(own) // 256)):
-                padded = np.resize(z[rows], (256, z.shape[1]))  # one shape, and so one compile
-                density = _predict(self.exact, draws.main[:, s], draws.coupling[:, s], self.answers.centre[s], padded)
-                result[rows] = np.asarray(density)[: len(rows)]
+            rows, copies = np.unique(np.nan_to_num(z[group == s], nan=-1), axis=0, return_inverse=True)
+            graphs, parts = (draws.main[:, s], draws.coupling[:, s], self.answers.centre[s]), []
+            for part in np.split(rows, range(PIECE, len(rows), PIECE)):
+                padded = np.resize(part, (PIECE, z.shape[1]))  # one shape, and so one compile
+                parts.append(np.asarray(_score(self.exact, by_item, *graphs, padded))[:, : len(part)])
+            result[:, group == s] = np.concat(parts, axis=1)[:, copies]
         return result
+
+    def simulate(self, main: np.ndarray, coupling: np.ndarray, group: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """New answers for rows of these groups, from one draw of the graphs."""
+        sizes = np.bincount(group)
+        z = np.asarray(_simulate(int(sizes.max()), rng.integers(2**31), main, coupling, self.answers.centre), float)
+        place = np.argsort(np.argsort(group, kind="stable")) - (sizes.cumsum() - sizes)[group]
+        return z[place, group]
+
+    def prior_draws(self, size: int, seed: int) -> Draw:
+        """One chain of independent draws from the program's prior."""
+        known = {"shape": (1, *self.answers.centre.shape), "centre": self.answers.centre, "signs": self.answers.signs}
+        sites = jax.jit(partial(Predictive(self.model.program, num_samples=size), **known))(jax.random.key(seed))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], from_sites(sites))
 
     def elbo(self) -> float:
         """The ELBO of `guide`, to second order in the couplings."""
@@ -130,9 +138,10 @@ def program_arguments(model: MultiIsing, answers: Answers) -> dict[str, Any]:
     }
 
 
-@partial(jax.jit, static_argnames="exact")
-def _predict(exact: bool, main: Array, coupling: Array, centre: Array, z: Array) -> jax.Array:
-    observed = ~jnp.isnan(z)
+@partial(jax.jit, static_argnames=("exact", "by_item"))
+def _score(exact: bool, by_item: bool, main: Array, coupling: Array, centre: Array, z: Array) -> jax.Array:
+    """`z` is −1 where missing."""
+    observed = z >= 0
     filled = jnp.where(observed, z, centre)
 
     def score(draw: tuple[Array, Array]) -> jax.Array:
@@ -141,6 +150,12 @@ def _predict(exact: bool, main: Array, coupling: Array, centre: Array, z: Array)
             return graph.marginal_log_prob(filled, observed)[:, None]
         # A missing answer enters the others' conditionals at its own conditional mean.
         expected = jnp.where(observed, filled, jax.nn.sigmoid(graph.logits(filled)))
-        return observed * jax.nn.log_sigmoid((2 * filled - 1) * graph.logits(expected))
+        terms = observed * jax.nn.log_sigmoid((2 * filled - 1) * graph.logits(expected))
+        return terms if by_item else terms.sum(1, keepdims=True)
 
-    return (logsumexp(jax.lax.map(score, (main, coupling)), 0) - jnp.log(len(main))).sum(1)
+    return jax.lax.map(score, (main, coupling))
+
+
+@partial(jax.jit, static_argnames="rows")
+def _simulate(rows: int, seed: int, main: Array, coupling: Array, centre: Array) -> jax.Array:
+    return centred_ising(main, coupling, centre).sample(jax.random.key(seed), (rows,))

@@ -4,11 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from ..arrays import Array
+from ..arrays import Array, reordered
+from ..beliefs import Beta, Gamma
+from ..variates import Variates
 
 
 class Column(NamedTuple):
@@ -20,6 +23,11 @@ class Column(NamedTuple):
     inclusion: Array  # the probability of the slab; one under a dense prior
     statistic: Array  # what `Prior.learn` needs
     cost: Array  # summed over variables: KL from the prior (VI), or −log prior of the previous value (EM)
+
+    @classmethod
+    def drawn(cls, value: Array, included: Array, statistic: Array) -> "Column":
+        zeros = jnp.zeros_like(value)
+        return cls(value, zeros, zeros, included, statistic, jnp.zeros(value.shape[:-1]))
 
 
 class Conditional(Protocol):
@@ -33,6 +41,19 @@ class Conditional(Protocol):
 
     def guide(self, name: str, a: Array, b: Array) -> Array:
         """The variational factor as NumPyro sites."""
+
+    @property
+    def normals(self) -> int:
+        """How many standard Normal draws `draw` needs for each weight."""
+
+    def draw(self, a: Array, b: Array, normals: Array) -> Column:
+        """The Gibbs update, from `normals` that lie along the first axis."""
+
+    def log_prob(self, weights: Array, included: Array) -> Array:
+        """The log density of a column's `weights`, given which are in the slab."""
+
+    def stiffness(self, included: Array) -> Array:
+        """The precisions of the Normal that is most like `log_prob`."""
 
 
 class Prior(ABC):
@@ -65,6 +86,15 @@ class Prior(ABC):
         """The coordinate update of `hyper`."""
         return hyper
 
+    def draw(self, variates: Variates, hyper: Any, columns: Column, active: Array) -> Any:
+        """The Gibbs update of `hyper`. This one serves where `learn` gives independent `Gamma`s and `Beta`s."""
+        return jax.tree.map(
+            lambda belief, current: belief.draw(variates, current),
+            self.learn(hyper, columns, active),
+            hyper,
+            is_leaf=lambda node: isinstance(node, Gamma | Beta),
+        )
+
     def easing(self, before: Any, after: Any, columns: Column) -> Array | None:
         """How `learn` changed the prior's push on each column's scale, −d E log p(cφ) / d log c, (G, K).
 
@@ -76,6 +106,10 @@ class Prior(ABC):
     def rescale(self, hyper: Any, factor: Array) -> Any:
         """`hyper` for columns that are `factor` (G, K) times as large."""
         return hyper
+
+    def reorder(self, hyper: Any, order: Array) -> Any:
+        """`hyper` for the columns in another `order` (G, K)."""
+        return reordered(hyper, order)
 
     def cost(self, hyper: Any, active: Array, point: bool) -> Array:
         """What each column's hyperparameters take from the objective, (G, K)."""
@@ -105,9 +139,24 @@ class Gaussian(NamedTuple):
 
     def mode(self, a: Array, b: Array, previous: Array) -> Column:
         mean, response = self._solve(a, b)
-        cost = (self.precision * previous**2 + math.log(2 * math.pi) - self.log_precision).sum(-1) / 2
-        return Column(mean, jnp.zeros_like(mean), response, jnp.ones_like(mean), mean**2, cost)
+        included = jnp.ones_like(mean)
+        return Column(mean, jnp.zeros_like(mean), response, included, mean**2, -self.log_prob(previous, included))
 
     def guide(self, name: str, a: Array, b: Array) -> Array:
         mean, variance = self._solve(a, b)
         return numpyro.sample(name, dist.Normal(mean, jnp.sqrt(variance)).to_event(1))
+
+    @property
+    def normals(self) -> int:
+        return 1
+
+    def draw(self, a: Array, b: Array, normals: Array) -> Column:
+        mean, variance = self._solve(a, b)
+        value = mean + jnp.sqrt(variance) * normals[0]
+        return Column.drawn(value, jnp.ones_like(value), value**2)
+
+    def log_prob(self, weights: Array, included: Array) -> Array:
+        return (self.log_precision - self.precision * weights**2 - math.log(2 * math.pi)).sum(-1) / 2
+
+    def stiffness(self, included: Array) -> Array:
+        return jnp.broadcast_to(self.precision, included.shape)

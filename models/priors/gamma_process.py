@@ -1,7 +1,7 @@
 """The multiplicative gamma process prior on loadings."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from ..arrays import Array
+from ..arrays import Array, reordered
 from ..beliefs import Gamma
+from ..variates import Variates
 from .base import Column, Gaussian, Prior
 
 
@@ -31,28 +32,40 @@ def _ratios(products: Array) -> Array:
     return xp.concat([products[:, :1], products[:, 1:] / products[:, :-1]], axis=1)
 
 
+def _following(values: Array) -> Array:
+    """Each column's next one, and zero after the last."""
+    return jnp.pad(values[:, 1:], [(0, 0), (0, 1)])
+
+
 @dataclass(frozen=True)
 class GammaProcessPrior(Prior):
     """Dense loadings that shrink more in each later column (Bhattacharya and Dunson 2011).
 
-        φ_jk ~ N(0, 1/(ω_jk δ_1 ⋯ δ_k))    ω_jk ~ Gamma(ν/2, ν/2)    δ_1 ~ Gamma(a1, 1)    δ_k ~ Gamma(a2, 1)
+        φ_jk ~ N(0, 1/(ω_jk δ_1 ⋯ δ_k))    ω_jk ~ Gamma(ν/2, ν/2)    δ_1 ~ Gamma(a1, b1)    δ_k ~ Gamma(a2, 1)
 
-    The shared loadings and each study's own loadings have separate processes.
+    The shared loadings and each study's own loadings have separate processes. The paper has b1 = 1,
+    which expects loadings larger than standardised data can have, and so inflates the first factor.
     """
 
     nu: float = 3.0
     a1: float = 2.1
     a2: float = 3.1
+    b1: float = 0.05
 
     def __post_init__(self) -> None:
-        if not (self.nu > 0 and self.a1 > 0 and self.a2 > 0):
-            raise ValueError("A gamma process prior needs positive nu, a1 and a2.")
+        if not (self.nu > 0 and self.a1 > 0 and self.a2 > 0 and self.b1 > 0):
+            raise ValueError("A gamma process prior needs positive nu, a1, a2 and b1.")
 
-    def _step_shape(self, rank: Array) -> Array:
-        return self.a1 + (self.a2 - self.a1) * (rank > 0)
+    @classmethod
+    def published(cls) -> Self:
+        """The constants of De Vito et al. (2021)."""
+        return cls(b1=1.0)
+
+    def _step_prior(self, rank: Array) -> Gamma:
+        return Gamma(np.where(rank > 0, self.a2, self.a1), np.where(rank > 0, 1.0, self.b1))
 
     def sample(self, name: str, rank: Array, variables: int, integrate: bool) -> Array:
-        step = numpyro.sample(f"{name}_step", dist.Gamma(self._step_shape(rank), 1.0))
+        step = numpyro.sample(f"{name}_step", dist.Gamma(*self._step_prior(rank)))
         local = dist.Gamma(self.nu / 2, self.nu / 2).expand([variables]).to_event(1)
         local = numpyro.sample(f"{name}_local", local)
         # The product restarts at each study's first column.
@@ -76,25 +89,40 @@ class GammaProcessPrior(Prior):
     def _shapes(self, active: Array, variables: int) -> Array:
         rank = np.arange(active.shape[-1])
         later = (active.sum(-1, keepdims=True) - rank).clip(0)
-        return self._step_shape(rank) + variables * later / 2
+        return self._step_prior(rank).shape + variables * later / 2
 
     def learn(self, hyper: Hyper, columns: Column, active: Array) -> Hyper:
         local = self._local(jnp.cumprod(hyper.step.mean, -1), columns.statistic)
         energy = active * (local.mean * columns.statistic).sum(-1) / 2
-        prior = active * self._step_shape(np.arange(active.shape[-1]))
-
-        def following(values: Array) -> Array:
-            return jnp.pad(values[:, 1:], [(0, 0), (0, 1)])
+        prior, rate = (active * part for part in self._step_prior(np.arange(active.shape[-1])))
 
         def update(_: int, step: Array) -> Array:
             # One step at a time would crawl, as neighbours trade off. So balance the forces on each product.
             level = jnp.cumprod(step, -1)
-            up = columns.mean.shape[-1] / 2 + prior + following(active * step)
-            change = jnp.where(active, up / (following(prior) + step + energy * level), 1.0)
+            up = columns.mean.shape[-1] / 2 + prior + _following(rate * step)
+            change = jnp.where(active, up / (_following(prior) + rate * step + energy * level), 1.0)
             return jnp.where(active, step * _ratios(change), 1.0)
 
         shape = self._shapes(active, columns.mean.shape[-1])
         return Hyper(local, Gamma(shape, shape / jax.lax.fori_loop(0, 20, update, hyper.step.mean)))
+
+    def draw(self, variates: Variates, hyper: Hyper, columns: Column, active: Array) -> Hyper:
+        level, rank = jnp.cumprod(hyper.step.mean, -1), np.arange(active.shape[-1])
+        local = self._local(level, columns.statistic).draw(variates, hyper.local)
+        # A column fixes its own product of steps, so one step at a time would crawl. Each product is
+        # proposed from its column's likelihood, and judged by the two steps that it touches.
+        value, valid = variates.gamma(jnp.asarray(columns.mean.shape[-1] / 2), *active.shape)
+        proposal = 2 * value / (local.mean * columns.statistic).sum(-1)
+        log_uniform = jnp.log(variates.uniform(*active.shape))
+
+        def costs(level: Array) -> Array:
+            return active * Gamma(_ratios(level), jnp.ones(())).cost(*self._step_prior(rank), point=True)
+
+        for parity in 0, 1:
+            moved = jnp.where(valid & active & (rank % 2 == parity), proposal, level)
+            gain = costs(level) - costs(moved)
+            level = jnp.where(log_uniform < gain + _following(gain), moved, level)
+        return Hyper(local, Gamma(hyper.step.shape, hyper.step.shape / jnp.where(active, _ratios(level), 1.0)))
 
     def easing(self, before: Hyper, after: Hyper, columns: Column) -> Array:
         return ((_precision(after) - _precision(before)) * columns.statistic).sum(-1)
@@ -102,13 +130,17 @@ class GammaProcessPrior(Prior):
     def rescale(self, hyper: Hyper, factor: Array) -> Hyper:
         return Hyper(hyper.local, Gamma(hyper.step.shape, hyper.step.rate * _ratios(factor) ** 2))
 
+    def reorder(self, hyper: Hyper, order: Array) -> Hyper:
+        step = _ratios(reordered(jnp.cumprod(hyper.step.mean, -1), order))
+        return Hyper(reordered(hyper.local, order), Gamma(hyper.step.shape, hyper.step.shape / step))
+
     def conditional(self, hyper: Hyper, active: Array, point: bool) -> Gaussian:
         log_level = jnp.cumsum(hyper.step.expected_log(point), -1)[..., None]
         return Gaussian(_precision(hyper), hyper.local.expected_log(point) + log_level)
 
     def cost(self, hyper: Hyper, active: Array, point: bool) -> Array:
         local = hyper.local.cost(self.nu / 2, self.nu / 2, point).sum(-1)
-        return local + hyper.step.cost(self._step_shape(np.arange(active.shape[-1])), 1.0, point)
+        return local + hyper.step.cost(*self._step_prior(np.arange(active.shape[-1])), point)
 
     def guide(self, name: str, hyper: Hyper) -> None:
         numpyro.sample(f"{name}_step", dist.Gamma(*hyper.step))

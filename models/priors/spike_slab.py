@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax.scipy.special import ndtr
 
 from ..arrays import Array
 from ..beliefs import Beta, Gamma
@@ -185,8 +186,27 @@ class Mixture:
         statistic, cost = inclusion * shape.statistic(mean), -mixture.log_prob(previous).sum(-1)
         return Column(mean, jnp.zeros_like(mean), size / root, inclusion, statistic, cost)
 
+    def _tilted(self, a: Array, b: Array) -> tuple[Tilted, Tilted]:
+        spike = Tilted(self.prior.spike_shape, self.prior.spike_width(b.shape[-1]), a, b)
+        return spike, Tilted(self.prior.slab_shape, self.width, a, b)
+
     def guide(self, name: str, a: Array, b: Array) -> Array:
         included = numpyro.sample(f"{name}_included", dist.Bernoulli(logits=self._tilt(a, b)[2]).to_event(1))
-        spike = Tilted(self.prior.spike_shape, self.prior.spike_width(b.shape[-1]), a, b)
-        slab = Tilted(self.prior.slab_shape, self.width, a, b)
-        return numpyro.sample(name, SpikeAndSlab(included, spike, slab).to_event(1))
+        return numpyro.sample(name, SpikeAndSlab(included, *self._tilted(a, b)).to_event(1))
+
+    @property
+    def normals(self) -> int:
+        return 1 + self.prior.slab_shape.normals
+
+    def draw(self, a: Array, b: Array, normals: Array) -> Column:
+        """The indicator with the loading integrated out, and then the loading."""
+        included, (spike, slab) = ndtr(normals[0]) < jax.nn.sigmoid(self._tilt(a, b)[2]), self._tilted(a, b)
+        value = jnp.where(included, slab.transform(normals[1:]), spike.transform(normals[1:]))
+        return Column.drawn(value, included * 1.0, included * self.prior.slab_shape.statistic(value))
+
+    def log_prob(self, weights: Array, included: Array) -> Array:
+        parts = self.prior.mixture(included, self.width, weights.shape[-1])
+        return jnp.where(included, parts.slab.log_prob(weights), parts.spike.log_prob(weights)).sum(-1)
+
+    def stiffness(self, included: Array) -> Array:
+        return 1 / self.prior.mixture(included, self.width, included.shape[-1]).variance

@@ -1,0 +1,41 @@
+"""A factor fit as ArviZ's tree."""
+
+import numpy as np
+
+from ..diagnostics.idata import FEATURE, Contents
+from ..inference.factor import SHARED, SPECIFIC
+from .draws import standard
+from .results import FactorFit
+from .rows import standardised
+
+DIMS = {
+    "loadings": (FEATURE, "factor"),
+    "included": (FEATURE, "factor"),
+    "specific_loadings": ("study", FEATURE, "specific_factor"),
+    "specific_included": ("study", FEATURE, "specific_factor"),
+    "coefficients": (FEATURE, "covariate"),
+    "means": (FEATURE, "study"),
+    "noise": (FEATURE, "study"),
+    "scores": ("row", "factor"),
+    "factor_variance": ("factor",),
+    "noise_variance": ("study",),
+}
+
+
+def contents(fit: FactorFit) -> Contents:
+    """Each draw gets its rows' likelihoods, and a draw of their scores. EM's estimate gets their means."""
+    draws, rng = standard(fit), np.random.default_rng(fit.options.seed)
+    axes, (rows, rank) = draws.precision.shape[:2], (len(fit.data.x), fit.solution.state.ranks[0])
+    likelihood, scores = np.empty((np.prod(axes), rows)), np.empty((np.prod(axes), rows, rank))
+    for batch, own, density, belief in draws.pooled().rowwise(standardised(fit.data, fit.scaling)):
+        drawn = belief.mean if fit.solution.point else belief.draw(rng.standard_normal(belief.mean.shape))
+        likelihood[batch, own], scores[batch, own] = density, drawn[..., :rank]
+    likelihood -= fit.applied(None).jacobian()
+    posterior = fit.draws | {
+        "scores": scores.reshape(*axes, rows, rank),
+        "factor_variance": (draws.weights[SHARED][:, :, 0] ** 2).mean(3),
+        "noise_variance": (1 / draws.precision).mean(3),
+    }
+    specific, sampled = max((own.names for own in fit.factors(SPECIFIC)), key=len), fit.solution.sampled
+    coords = {"factor": fit.factors(SHARED)[0].names, "specific_factor": specific}
+    return Contents("x", fit.data.x, posterior, likelihood.reshape(*axes, rows), sampled and sampled.diverging, DIMS, coords)

@@ -1,0 +1,96 @@
+"""From a variational fit to draws, with its numbers of factors. These need a float64 scope."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..chains import BLOCK, TRUSTED, Mixing, Plan, Run, room, run_chains, size_of
+from ..options import Options
+from .draws import Draw
+from .gibbs import FactorGibbs
+from .nuts import run_nuts
+from .rows import Table, arrange
+from .solution import Sampled, Solution
+from .state import SHARED, State, capacity
+from .steps import step
+
+PLAN = Plan(warmup=200, first=500, most=10_000, enough=Mixing(r_hat=1.006, effective=1000))
+SHORT = Plan(warmup=BLOCK, first=250, most=250)  # to correct the guide
+
+
+def sample(solution: Solution, table: Table, method: str, options: Options) -> tuple[Run, Sampled]:
+    """Run "gibbs" or "nuts" from starts that are spread more widely than the posterior."""
+    rng, (shared, specific) = np.random.default_rng(options.seed), solution.state.ranks
+    starts = [_dispersed(solution.state, np.bincount(table.study), rng) for _ in range(options.chains)]
+    if method == "gibbs":
+        run = _gibbs(solution, table, starts, options, PLAN)
+        return run, Sampled(run.mixing)
+    run, diverging = run_nuts(solution, table, starts, options)
+    run = run._replace(draws=run.draws.trimmed(shared, max(specific)))
+    return run, Sampled(run.mixing, diverging, _is_stuck(solution, run.draws))
+
+
+def corrected_draws(solution: Solution, table: Table, options: Options) -> Draw:
+    """Short Gibbs runs from the guide, whose own intervals are too narrow. Larger fits get fewer draws."""
+    each = options.chains * (size_of([block.mean for block in solution.state.blocks]) + solution.row_bytes(table))
+    options = replace(options, draws=options.draws or min(room(8 * each) // BLOCK * BLOCK, SHORT.most))
+    return _gibbs(solution, table, [solution.state] * options.chains, options, SHORT).draws
+
+
+def _gibbs(solution: Solution, table: Table, starts: Sequence[State], options: Options, plan: Plan) -> Run:
+    shared, specific = solution.state.ranks
+    # The search leaves room to grow, which would only slow the sweeps.
+    widths = 1, table.covariates.shape[1], capacity(shared), capacity(max(specific))
+
+    def narrowed(state: State) -> State:
+        blocks = zip(state.blocks, widths, strict=True)
+        return state._replace(blocks=tuple(jax.tree.map(lambda leaf, k=k: leaf[:, :k], block) for block, k in blocks))
+
+    kernel, starts = FactorGibbs(solution.model), [narrowed(state) for state in starts]
+    run = run_chains(kernel, (arrange(table),), options, plan, Draw.invariants, starts=starts, later=solution.row_bytes(table))
+    return run._replace(draws=run.draws.trimmed(shared, max(specific)))
+
+
+def _dispersed(state: State, sizes: np.ndarray, rng: np.random.Generator) -> State:
+    """Twice the guide's spread in each weight, and twice the standard error in each scale and precision."""
+    error = 2 / np.sqrt(sizes + 8)[:, None]
+    for index, block in enumerate(state.blocks):
+        own = error.min() if len(block.mean) == 1 else error
+        mean = block.mean * np.exp(rng.normal(0, own, block.active.shape))[..., None]
+        spread = 2 * np.sqrt(block.variance.clip(max=1)) if index >= SHARED else np.reshape(own, (-1, 1, 1))
+        state = state.with_block(index, block._replace(mean=rng.normal(mean, spread)))
+    return state._replace(precision=state.precision * np.exp(rng.normal(0, error, state.precision.shape)))
+
+
+def _is_stuck(solution: Solution, draws: Draw) -> bool:
+    """Whether chains spent far less time on the unlikelier side of spike and slab than the guide expects."""
+    expected = seen = 0.0
+    for index, included in enumerate(draws.included, SHARED):
+        if included.size:
+            share, belief = included.mean(1), solution.included[index]
+            # Time counts only for loadings that a chain carried from clearly one side to clearly the other.
+            crossed = (included.min(1) < 0.25) & (included.max(1) > 0.75)
+            seen += (crossed * np.minimum(share, 1 - share)).sum() / len(share)
+            expected += np.minimum(belief, 1 - belief).sum()
+    return bool(seen < expected / 2 - 0.1)
+
+
+def summarised(solution: Solution, table: Table, run: Run, sampled: Sampled) -> Solution:
+    """The moments of a run whose draws have been aligned with `solution`."""
+    state, draws, included = solution.state, run.draws.pooled(), dict(solution.included)
+
+    def widened(values: Any, index: int) -> np.ndarray:
+        return np.pad(values, [(0, 0), (0, state.blocks[index].mean.shape[1] - values.shape[1]), (0, 0)])
+
+    for index, (block, drawn) in enumerate(zip(state.blocks, draws.weights, strict=True)):
+        moments = {"mean": widened(drawn.mean(0), index), "variance": widened(drawn.var(0), index)}
+        state = state.with_block(index, block._replace(**moments))
+    included |= {index: widened(drawn.mean(0), index) for index, drawn in enumerate(draws.included, SHARED)}
+    state = state._replace(precision=draws.precision.mean(0))
+    gram = np.asarray(step(solution.model, False, jax.device_put(arrange(table)), state, state, 0.0).moments.gram)
+    sound = sampled.mixing.meets(TRUSTED) and not (sampled.stuck or np.any(sampled.diverging))
+    changes: dict[str, Any] = {"state": state, "included": included, "gram": gram, "iterations": run.sweeps}
+    return replace(solution, **changes, converged=solution.converged and sound, approximation=None, sampled=sampled)

@@ -1,0 +1,30 @@
+"""What a user may ask of an engine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+MOST_CHAINS = 64
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `multistudy.fit`, which explains them. None leaves a choice to the engine."""
+
+    seed: int = 0
+    max_iterations: int = 10_000
+    tolerance: float | None = None
+    batch_size: int = 512
+    chains: int = 4
+    draws: int | None = None
+    warmup: int | None = None
+    progress: Callable[[str], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        least = {"seed": 0, "max_iterations": 1, "batch_size": 1, "chains": 1, "draws": 4, "warmup": 0}
+        for name, bound in least.items():
+            if (value := getattr(self, name)) is not None and value < bound:
+                raise ValueError(f"{name} must be at least {bound}, not {value}.")
+        if self.chains > MOST_CHAINS:
+            raise ValueError(f"chains must be at most {MOST_CHAINS}, not {self.chains}. Ask for longer ones.")
+        if not (self.tolerance is None or self.tolerance > 0):
+            raise ValueError(f"tolerance must be positive, not {self.tolerance}.")

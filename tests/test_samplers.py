@@ -1,0 +1,244 @@
+"""The factor samplers, against the program, each other and enumeration."""
+
+import itertools
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from joint import Design
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import MCMC
+from scipy import special, stats
+from workloads import studies
+
+import multistudy as ms
+from multistudy.diagnostics.align import aligned
+from multistudy.inference import chains
+from multistudy.inference.factor import Draw, Table
+from multistudy.inference.factor.gibbs import FactorGibbs
+from multistudy.inference.factor.rows import arrange
+from multistudy.inference.factor.state import SHARED, Block, State, empty_state, with_loadings
+from multistudy.models import NormalPrior
+
+long = pytest.mark.long
+WORK = studies(np.random.default_rng(2), [200, 300], variables=16, shared=2, specific=1, terms=1)
+DATA = ms.Studies(WORK.frame, "study", WORK.terms)
+
+
+@dataclass(frozen=True)
+class WrongProcess(ms.GammaProcessPrior):
+    """Its local precisions' conditional forgets the loading's half of a degree of freedom."""
+
+    def _local(self, level, second):
+        right = super()._local(level, second)
+        return right._replace(shape=right.shape - 0.5)
+
+
+@dataclass(frozen=True)
+class WrongSlab(ms.SpikeSlabPrior):
+    """Its indicators' conditional has odds that are too high."""
+
+    def conditional(self, hyper, active, point):
+        right = super().conditional(hyper, active, point)
+        return type(right)(right.log_spike, right.log_slab + 0.7, right.width, right.prior)
+
+
+def geweke(design, chains, rounds=6):
+    """The largest z-score of a statistic's drift, in independent chains that start from the joint distribution.
+
+    Each alternates a sweep with new data from the program, which must leave that distribution as it is.
+    """
+
+    def run(key):
+        first, own, *keys = jax.random.split(key, rounds + 2)
+        sites = design.simulate(first)
+
+        def advance(carried, key):
+            chain, x = carried
+            after = design.sweep(chain, x)
+            both = design.statistics(chain, x), design.statistics(after, x)
+            return (after, design.simulate(key, design.sites(after))["x"]), both
+
+        _, (before, after) = jax.lax.scan(advance, (design.start(own, sites), sites["x"]), jax.numpy.stack(keys))
+        return after.mean(0) - before[0]
+
+    drift = np.asarray(jax.lax.map(run, jax.random.split(jax.random.key(0), chains)))
+    return abs(drift.mean(0) / drift.std(0) * chains**0.5).max()
+
+
+WIDE = ms.SpikeSlabPrior.published
+GEWEKE = [
+    Design("mgp", "condensed"),
+    Design("mom", "missing"),
+    *(pytest.param(Design(prior), marks=long) for prior in ["mgp", "mom", "normal", "laplace", "laplace-mom"]),
+    *(pytest.param(Design(WIDE(kind), "missing"), marks=long) for kind in ["normal", "laplace-mom"]),
+    pytest.param(Design(WIDE("mom"), "condensed"), marks=long),
+    pytest.param(Design(ms.GammaProcessPrior.published(), "missing"), marks=long),
+    pytest.param(Design(NormalPrior()), marks=long),
+]
+
+
+@pytest.mark.parametrize("design", GEWEKE, ids=str)
+def test_geweke(design, x64, request):
+    assert geweke(design, 10_000 if request.node.get_closest_marker("long") else 1000) < 4.2
+
+
+@long
+@pytest.mark.parametrize("design", [Design(WrongProcess(), "condensed"), Design(WrongSlab(), "missing")], ids=str)
+def test_geweke_catches_a_wrong_conditional(design, x64):
+    assert geweke(design, 1000) > 8
+
+
+@long
+@pytest.mark.parametrize("prior", ["mgp", "mom", "normal", "laplace", "laplace-mom"])
+def test_simulation_based_calibration(prior, x64):
+    """The truth's rank among 19 thinned draws is uniform. Chains start from another draw of the prior."""
+    design, thinning = Design(prior), 25
+
+    def rank(key):
+        first, other, own = jax.random.split(key, 3)
+        truth = design.simulate(first)
+
+        def thinned(chain, _):
+            chain = jax.lax.fori_loop(0, thinning, lambda _, chain: design.sweep(chain, truth["x"]), chain)
+            return chain, design.statistics(chain, truth["x"])
+
+        _, drawn = jax.lax.scan(thinned, design.start(own, design.simulate(other)), length=29)
+        return (drawn[10:] < design.statistics(design.start(own, truth), truth["x"])).sum(0)
+
+    ranks = np.asarray(jax.lax.map(rank, jax.random.split(jax.random.key(1), 300)))
+    p_values = [stats.chisquare(np.bincount(column // 2, minlength=10)).pvalue for column in ranks.T]
+    assert min(p_values) > 0.002 / len(p_values)
+
+
+def mean_and_error(draws):
+    draws = draws.reshape(*draws.shape[:2], -1) * 1.0
+    return draws.mean((0, 1)), draws.std((0, 1)) / np.sqrt(effective_sample_size(draws))
+
+
+def disagreement(prior, wrong=None):
+    """The largest z-score between the samplers' means of each study's covariances, of effects and of noise."""
+    found = []
+    for method, own, draws in ("gibbs", wrong or prior, 3000), ("nuts", prior, 1000):
+        posterior = ms.fit(ms.MultiStudyFactors(own, 2, 1), DATA, method, draws=draws, chains=2).draws
+        shared, specific = (posterior[name] @ posterior[name].mT for name in ("loadings", "specific_loadings"))
+        parts = shared, specific, posterior["coefficients"], posterior["means"], np.log(posterior["noise"])
+        found.append(np.hstack([mean_and_error(part) for part in parts]))
+    (first, first_error), (second, second_error) = found
+    return (abs(first - second) / np.hypot(first_error, second_error)).max()
+
+
+@long
+@pytest.mark.filterwarnings("ignore::multistudy.ConvergenceWarning")
+@pytest.mark.parametrize(("prior", "wrong"), [(ms.GammaProcessPrior(), WrongProcess()), (WIDE("normal"), WrongSlab)])
+def test_gibbs_agrees_with_nuts_unless_a_conditional_is_wrong(prior, wrong):
+    wrong = wrong.published("normal") if wrong is WrongSlab else wrong
+    assert disagreement(prior) < 4.5 < disagreement(prior, wrong)
+
+
+@pytest.mark.filterwarnings("ignore::multistudy.ConvergenceWarning")
+def test_nuts_says_when_it_cannot_cross_between_spike_and_slab():
+    model = ms.FactorRegression(ms.SpikeSlabPrior(spike=1e-6), factors=3)
+    result = ms.fit(model, DATA.subset(np.arange(170, 230)), "nuts", chains=2, draws=25, warmup=25)
+    assert not result.converged
+    assert "seldom crossed between the spike and the slab" in " ".join(result.summary().split())
+    assert result.idata["sample_stats"]["diverging"].shape == (2, 25)
+
+
+def enumerated(x, prior, size=100_000):
+    """Each pattern's probability for one factor, and its error, with all else integrated over draws from the prior."""
+    rng, (n, p), evidence = np.random.default_rng(0), x.shape, []
+    centred, mean = x - x.mean(0), x.mean(0)
+    for pattern in itertools.product([0, 1], repeat=p):
+        width = stats.invgamma(1.5, scale=1.5 * prior.slab_width).rvs((size, 1), rng)
+        slab = np.sqrt(width * rng.chisquare(3, (size, p))) * rng.choice([-1, 1], (size, p))
+        loadings = np.where(pattern, slab, rng.normal(0, prior.spike_width(p) ** 0.5, (size, p)))
+        covariance = loadings[:, None] * loadings[..., None] + np.eye(p) / rng.gamma(1, 1 / 0.3, (size, p, 1))
+        of_mean = covariance / n + 100**2 * np.eye(p)
+        log = (n - 1) * np.linalg.slogdet(covariance)[1] + (np.linalg.inv(covariance) * (centred.T @ centred)).sum((1, 2))
+        log += np.linalg.slogdet(of_mean)[1] + np.linalg.inv(of_mean) @ mean @ mean
+        weights = np.exp(-log / 2) * special.beta(1 + sum(pattern), 1 + p - sum(pattern))
+        evidence.append((weights.mean(), weights.std() / size**0.5))
+    return np.array(evidence).T / sum(value for value, _ in evidence)
+
+
+@pytest.mark.parametrize("prior", [ms.SpikeSlabPrior(), pytest.param(WrongSlab(), marks=long)], ids=["right", "wrong"])
+def test_indicators_match_enumeration_in_numpyros_own_loop(prior, x64):
+    rng, model = np.random.default_rng(1), ms.MultiStudyFactors(prior)
+    x = rng.normal(size=(9, 1)) * [1, 0.7, 0] + rng.normal(0, 0.6, (9, 3))
+    rows = arrange(Table(x, np.zeros(9, int), np.zeros((9, 0))), condense=False)
+    start = with_loadings(model, rows, empty_state(rows, np.ones(3)), SHARED, [np.ones((1, 3))])
+    mcmc = MCMC(FactorGibbs(model), num_warmup=100, num_samples=20_000, progress_bar=False)
+    mcmc.run(jax.random.key(0), jax.device_put(rows), init_params=start)
+    patterns = np.asarray(mcmc.get_samples().included[0])[:, 0, 0] @ [4, 2, 1]
+    (sampled, error), (exact, exact_error) = mean_and_error(np.eye(8)[patterns][None]), enumerated(x, prior)
+    assert ((abs(sampled - exact) / np.hypot(error, exact_error)).max() < 4) == (type(prior) is ms.SpikeSlabPrior)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_alignment_undoes_order_sign_and_rotation_and_keeps_covariances(sparse):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(1, 3, 20)) * (rng.random((1, 3, 20)) < 0.5)
+    turns = np.eye(3)[rng.permuted(np.tile(np.arange(3), (8, 1)), axis=1)] * rng.choice([-1, 1], (8, 3, 1))
+    turns = turns if sparse else stats.ortho_group.rvs(3, 8, random_state=0)
+    near = truth * rng.uniform(0.95, 1.05, (8, 3, 20))
+    mixed, none = (turns @ near).reshape(2, 4, 1, 3, 20), np.zeros((2, 4, 1, 0, 20))
+    draws = Draw((none, none, mixed.copy(), none), np.ones((2, 4, 1, 20)), (mixed != 0, none) if sparse else ())
+    empty = Block(none[0, 0], None, np.zeros((1, 0), bool), ())
+    result = aligned(draws, State((empty, empty, Block(truth, None, np.ones((1, 3), bool), ()), empty), None))
+    loadings = result.weights[2]
+    np.testing.assert_allclose(loadings.mT @ loadings, mixed.mT @ mixed, atol=1e-12)
+    np.testing.assert_allclose(loadings.reshape(near.shape), near, atol=1e-12 if sparse else 0.1)
+    assert not sparse or (result.included[0] == (truth != 0)).all()
+
+
+def test_invariants_see_chains_that_alignment_would_hide():
+    rng = np.random.default_rng(0)
+    loadings, none = rng.normal(1, 0.1, (200, 1, 2, 10)), np.zeros((200, 1, 0, 10))
+
+    def watched(loadings):
+        return Draw((none, none, loadings, none), np.ones((200, 1, 10))).invariants()
+
+    turned = stats.ortho_group.rvs(2, random_state=0) @ loadings
+    np.testing.assert_allclose(watched(turned), watched(loadings))
+    assert not chains.Mixing.of(np.stack([watched(loadings), watched(1.1 * turned)])).meets(chains.TRUSTED)
+
+
+def test_gibbs_fit_is_the_same_on_one_core_and_its_tables_are_its_draws(monkeypatch):
+    lines = []
+    result = ms.fit(ms.MultiStudyFactors(), DATA, "gibbs", draws=500, progress=lines.append)
+    assert result.converged
+    assert "4 chains: step 475 of 500" in lines
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    again = ms.fit(ms.MultiStudyFactors(), DATA, "gibbs", draws=500)
+    np.testing.assert_array_equal(again.draws["loadings"], result.draws["loadings"])
+    for name in "loadings", "coefficients", "means":
+        pd.testing.assert_series_equal(result.intervals(name)["mean"], getattr(result, name).stack(), check_names=False)
+    assert np.corrcoef(result.intervals("scores")["mean"], result.scores().stack())[0, 1] > 0.999
+
+    # The corrected draws of vi have the sampler's spread, which its guide falls short of.
+    quick = ms.fit(ms.MultiStudyFactors(), DATA)
+    for table in (lambda fit: fit.intervals("coefficients")), (lambda fit: fit.covariance(1)):
+        ours, exact = (table(fit).eval("upper - lower") for fit in (quick, result))
+        assert (ours / exact).mean() == pytest.approx(1, abs=0.05)
+
+    shared, own, noise = (result.draws[name] for name in ("loadings", "specific_loadings", "noise"))
+    dense = shared @ shared.mT + own[:, :, 1] @ own[:, :, 1].mT + noise[..., 1, None] * np.eye(16)
+    table = result.covariance(1, ["x3", "x0"], probability=0.8)
+    assert list(table.index) == [("x3", "x3"), ("x3", "x0"), ("x0", "x0")]
+    expected = np.quantile(dense[:, :, [3, 3, 0], [3, 0, 0]], [0.1, 0.9], (0, 1))
+    np.testing.assert_allclose(table[["lower", "upper"]].T, expected, atol=5e-3)
+
+    row, draw = 200, {name: values[2, 7] for name, values in result.draws.items()}
+    mean = draw["means"][:, 1] + draw["coefficients"] @ (WORK.covariates[row] - WORK.covariates.mean(0))
+    expected = stats.multivariate_normal(mean, dense[2, 7]).logpdf(WORK.x[row])
+    likelihood = result.idata["log_likelihood"]["x"].to_numpy()
+    assert likelihood[2, 7, row] == pytest.approx(expected)
+    np.testing.assert_allclose(result.log_density(), special.logsumexp(likelihood, (0, 1)) - np.log(2000))
+
+
+def test_too_many_draws_are_refused():
+    with pytest.raises(ValueError, match=r"would need \d+\.\d GB. Ask for at most"):
+        ms.fit(ms.MultiStudyFactors(), DATA, "gibbs", draws=1_000_000)
