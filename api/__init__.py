@@ -9,7 +9,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import plots
+    from .comparing import compare
     from .data import DataError, Studies, datasets, read
+    from .diagnostics import measures
+    from .engines import compare_engines
     from .factor.results import FactorFit
     from .fitting import ConvergenceWarning, fit
     from .ising.results import GraphFit
@@ -27,37 +31,40 @@ if TYPE_CHECKING:
         SpikeAndSlab,
         SpikeSlabPrior,
     )
+    from .storage import load
 
-__all__ = [
-    "ConvergenceWarning",
-    "DataError",
-    "FactorFit",
-    "FactorRegression",
-    "FlatPrior",
-    "GammaProcessPrior",
-    "GraphFit",
-    "GraphPrior",
-    "Ising",
-    "LaplaceMOM",
-    "MRFEdgePrior",
-    "MultiIsing",
-    "MultiStudyFactors",
-    "NormalMOM",
-    "SpikeAndSlab",
-    "SpikeSlabPrior",
-    "Studies",
-    "datasets",
-    "fit",
-    "read",
-]
+HOMES = {
+    "data": ["DataError", "Studies", "datasets", "read"],
+    "models": [
+        "FactorRegression",
+        "FlatPrior",
+        "GammaProcessPrior",
+        "GraphPrior",
+        "Ising",
+        "LaplaceMOM",
+        "MRFEdgePrior",
+        "MultiIsing",
+        "MultiStudyFactors",
+        "NormalMOM",
+        "SpikeAndSlab",
+        "SpikeSlabPrior",
+    ],
+    "fitting": ["ConvergenceWarning", "FactorFit", "GraphFit", "fit"],
+    "comparing": ["compare"],
+    "engines": ["compare_engines"],
+    "storage": ["load"],
+}
+MODULES = {"measures": "diagnostics.measures", "plots": "plots"}
+__all__ = sorted([*MODULES, *(name for names in HOMES.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and errors in the input don't wait for JAX."""
-    if name in __all__:
-        for home in ("data", "models", "fitting"):
-            if hasattr(module := import_module(f".{home}", __name__), name):
-                return getattr(module, name)
+    if name in MODULES:
+        return import_module(f".{MODULES[name]}", __name__)
+    for home, names in HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{home}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

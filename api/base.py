@@ -3,6 +3,7 @@
 import os
 import textwrap
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ import pandas as pd
 
 from .data import Studies
 from .data.errors import count
+from .data.notes import dropped_notes
 from .inference.options import Options
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from .diagnostics.page import Section
     from .inference.chains import Mixing
 
-NewRows = pd.DataFrame | Studies | None
+NewRows = Any  # None, or whatever `Studies` takes or is
 SAMPLERS = ("gibbs", "nuts")
 ENGINES = {
     "vi": "variational inference",
@@ -49,6 +51,11 @@ class Description(NamedTuple):
     title: str
     facts: dict[str, str]
     notes: list[str]
+
+    def __str__(self) -> str:
+        lines = [f"{name:12}{text}" for name, text in [*self.facts.items(), *(("Note", note) for note in self.notes)]]
+        wrapped = (textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines)
+        return "\n".join([self.title, *wrapped])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,9 +83,27 @@ class Fit(ABC):
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables that the command line writes, by name."""
 
-    @abstractmethod
     def row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
-        """Those that it writes for new rows."""
+        """Those of them that describe rows."""
+        return {}
+
+    def describe_rows(self, rows: Studies) -> Description:
+        """What applying the fit to other rows involves."""
+        sizes, known = rows.sizes, len(self.data.studies)
+        facts = {"Fit": f"{self.describe().title} of {count(len(self.data.x), 'row')}", "Rows": f"{len(rows.x):,}"}
+        for name, part in ("Known", sizes.iloc[:known]), ("New", sizes.iloc[known:]):
+            facts |= (
+                {name: ", ".join(f"{study} ({count(n, 'row')})" for study, n in part.items() if n)}
+                if part.any()
+                else {}
+            )
+        notes = dropped_notes(rows)
+        if "New" in facts:
+            notes.append(
+                "A new study's means and noise come from these rows alone. Any real difference between its samples "
+                "and the training samples is removed too, unless a covariate accounts for it."
+            )
+        return Description("A saved fit, applied to new rows", facts, notes)
 
     @abstractmethod
     def log_density(self, new: NewRows = None) -> pd.Series:
@@ -139,21 +164,19 @@ class Fit(ABC):
 
     def summary(self) -> str:
         """What was fitted, to what, whether to trust it, and what to try next."""
-        title, facts, notes = self.describe()
-        lines = [f"{name:12}{text}" for name, text in [*facts.items(), *(("Note", note) for note in notes)]]
-        wrapped = (textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines)
-        return "\n".join([title, *wrapped])
+        return str(self.describe())
 
     def __repr__(self) -> str:
         return self.summary()
 
     def report(self, path: str | os.PathLike[str], credit: str = "") -> None:
         """Write one self-contained HTML page, with `credit` for the data at its foot."""
-        from .diagnostics.page import render
         from .output import staged
+        from .report import page
 
+        text = page(self, credit)
         with staged(Path(path).parent) as scratch:
-            (scratch / Path(path).name).write_text(render(*self.describe(), self.sections(), credit), encoding="utf-8")
+            (scratch / Path(path).name).write_text(text, encoding="utf-8")
 
 
 def interval(draws: np.ndarray, name: str, probability: float = 0.9) -> dict[str, np.ndarray]:
@@ -165,11 +188,20 @@ def interval(draws: np.ndarray, name: str, probability: float = 0.9) -> dict[str
     return {name: ordered.mean(1), "lower": ordered[:, tail], "upper": ordered[:, -1 - tail]}
 
 
+def spaced(draws: dict[str, np.ndarray], size: int) -> Iterator[dict[str, np.ndarray]]:
+    """`size` of the `draws`, spread evenly over the chains. They repeat if there are fewer."""
+    axes = next(iter(draws.values())).shape[:2]
+    for place in np.linspace(0, axes[0] * axes[1] - 1, size).astype(int):
+        yield {name: values[divmod(place, axes[1])] for name, values in draws.items()}
+
+
 def convergence(fit: Fit, steps: int, mixing: "Mixing | None") -> str:
     if mixing is None:
         return f"{'yes, in' if fit.converged else 'NO: stopped after'} {count(steps, 'iteration')}"
     run = f"{count(fit.options.chains, 'chain')} of {steps:,} steps"
-    return "{}: {}, worst R-hat {:.3f}, median effective size {:,.0f}".format("yes" if fit.converged else "NO", run, *mixing)
+    return "{}: {}, worst R-hat {:.3f}, median effective size {:,.0f}".format(
+        "yes" if fit.converged else "NO", run, *mixing
+    )
 
 
 def engine_notes(fit: Fit, diverging: np.ndarray | None) -> list[str]:

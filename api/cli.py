@@ -48,6 +48,12 @@ def _fitting(text: str, metavar: str | None = None) -> Any:
 
 Out = Annotated[Path, typer.Option(help="The folder for the tables and report.html.", metavar="DIR")]
 Columns = list[str] | None
+Files = Annotated[
+    list[Path], typer.Argument(help="CSV, TSV, Excel, Parquet or AnnData: one file, or one for each study.")
+]
+Samples = Annotated[Path | None, _data("A sample sheet. The data are then a matrix, either way round.", "FILE")]
+Sheet = Annotated[str | None, _data("The sheet to read from a workbook.", "NAME")]
+Encoding = Annotated[str, _data("A text file's encoding.")]
 
 
 @app.command()
@@ -55,10 +61,12 @@ def fit(
     model: Annotated[
         Model, typer.Argument(metavar="MODEL", help="factor-regression, multi-study-factors or multi-ising.")
     ],
-    file: Annotated[Path, typer.Argument(help="A CSV or TSV table with one row per sample.")],
+    files: Files,
     out: Out,
     study: Annotated[str | None, _data("The column that names each row's study or batch.", "COL")] = None,
     covariates: Annotated[Columns, _data("Columns whose effects are estimated and kept.", "A,B")] = None,
+    remove: Annotated[Columns, _data("Columns whose effects are estimated and removed.", "A,B")] = None,
+    reference: Annotated[str | None, _data("The study that correction makes the others like.", "LABEL")] = None,
     id: Annotated[str | None, _data("The column that names the rows.", "COL")] = None,
     ignore: Annotated[Columns, _data("Columns to leave out.", "A,B")] = None,
     variables: Annotated[Columns, _data("Columns to model; by default, all the others.", "A,B")] = None,
@@ -68,16 +76,22 @@ def fit(
     drop_unlabelled: Annotated[
         bool, typer.Option("--drop-unlabelled", help="Drop rows with no study or covariate.", rich_help_panel="Data")
     ] = False,
-    encoding: Annotated[str, _data("The file's text encoding.")] = "utf-8-sig",
+    samples: Samples = None,
+    sheet: Sheet = None,
+    layer: Annotated[str | None, _data("The layer to read from an AnnData file.", "NAME")] = None,
+    encoding: Encoding = "utf-8-sig",
     prior: Annotated[str | None, _fitting("mom, normal, laplace, laplace-mom, mgp or flat.")] = None,
     factors: Annotated[int | None, _fitting("factor-regression: the most factors.")] = None,
     shared: Annotated[int | None, _fitting("multi-study-factors: the most shared factors.")] = None,
     specific: Annotated[int | None, _fitting("multi-study-factors: the most factors of one study.")] = None,
     likelihood: Annotated[str | None, _fitting("multi-ising: auto, exact or pseudo.")] = None,
     linked: Annotated[bool | None, _fitting("multi-ising: whether groups may be related.")] = None,
-    method: Annotated[str | None, _fitting("vi (the default), svi or em; multi-ising: gibbs, vi or nuts.")] = None,
+    method: Annotated[
+        str | None, _fitting("vi (the default), svi, em, gibbs or nuts; multi-ising: gibbs, vi or nuts.")
+    ] = None,
     chains: Annotated[int, _fitting("The number of a sampler's chains.")] = 4,
     draws: Annotated[int | None, _fitting("The length of each chain.")] = None,
+    warmup: Annotated[int | None, _fitting("The steps to discard first.")] = None,
     seed: Annotated[int, _fitting("For everything that is random.")] = 0,
     max_iterations: Annotated[int, _fitting("The most iterations in all.")] = 10_000,
 ) -> None:
@@ -90,17 +104,64 @@ def fit(
     with _progress() as show:
         from .output import prepare
 
-        show(f"Reading {file}")
-        lists = {"covariates": covariates, "variables": variables, "ignore": ignore, "categorical": categorical}
-        roles: dict[str, Any] = {role: _split(names) for role, names in lists.items()}
-        roles["coding"] = _coding(coding)
-        data = ms.read(
-            file, study, id=id, encoding=encoding, transform=transform, drop_unlabelled=drop_unlabelled, **roles
-        )
-        prepare(out, file)
-        engine: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations, "chains": chains, "draws": draws}
-        text = _run(getattr(ms, MODELS[model][0])(**settings), data, out, show, method=method, **engine)
+        show(f"Reading {', '.join(map(str, files))}")
+        lists = {"covariates": covariates, "remove": remove, "variables": variables, "ignore": ignore}
+        roles: dict[str, Any] = {role: _split(names) for role, names in (lists | {"categorical": categorical}).items()}
+        roles |= {"coding": _coding(coding), "transform": transform, "drop_unlabelled": drop_unlabelled}
+        roles |= {"samples": samples, "sheet": sheet, "layer": layer, "encoding": encoding, "reference": reference}
+        data = ms.read(files, study, id=id, **roles)
+        prepare(out, [*files, *filter(None, [samples])])
+        engine: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations, "chains": chains}
+        engine |= {"method": method, "draws": draws, "warmup": warmup}
+        text = _run(getattr(ms, MODELS[model][0])(**settings), data, out, show, **engine)
     typer.echo(text)
+
+
+@app.command()
+def apply(
+    saved: Annotated[Path, typer.Argument(metavar="FIT", help="A fit.nc that `fit` wrote.")],
+    files: Files,
+    out: Out,
+    samples: Samples = None,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8-sig",
+) -> None:
+    """Score and correct new rows with a saved fit, even those of a batch that it never saw."""
+    with _progress() as show:
+        from .data.files import read_like
+        from .output import prepare, write_results
+
+        if (out / "fit.nc").exists():
+            raise ValueError(f"{out} holds a fit and its results. Choose another output folder.")
+        prepare(out, [*files, *filter(None, [samples])])
+        show(f"Loading {saved}")
+        _use_cache()
+        result = ms.load(saved)
+        rows = read_like(result.data, files, samples, sheet, encoding)
+        show(f"Applying it to {len(rows.x):,} rows")
+        from .diagnostics.page import render
+
+        description = result.describe_rows(rows)
+        tables = result.row_tables(rows) | {"log_density": result.log_density(rows).to_frame()}
+        names = write_results(out, tables, render(*description, [], ""))
+    typer.echo(f"{description}\n\nWritten to {out}: {', '.join(names)}")
+
+
+@app.command()
+def compare(
+    saved: Annotated[list[Path], typer.Argument(metavar="FITS", help="Two or more fit.nc files, of the same rows.")],
+    method: Annotated[str, typer.Option(help="loo, kfold, or auto: LOO where it is reliable.")] = "auto",
+    folds: Annotated[int, typer.Option(help="How many, for kfold.")] = 5,
+    seed: Annotated[int, typer.Option(help="For the folds.")] = 0,
+) -> None:
+    """Rank saved fits by how well they predict rows that they haven't seen."""
+    with _progress() as show:
+        show("Loading the fits")
+        _use_cache()
+        table = ms.compare({str(path): ms.load(path) for path in saved}, method, folds, seed, show)
+    shown = table[["rank", "elpd", "se", "elpd_diff", "dse", "weight", "method"]]
+    typer.echo(f"{shown.to_string(float_format='{:,.2f}'.format)}\n\n{table.attrs['reason']}")
+    typer.echo("A higher elpd is better. An elpd_diff within about two dse of zero is no clear difference.")
 
 
 @app.command()
@@ -126,21 +187,28 @@ def _coding(options: Columns) -> dict[str, str | None]:
     return coding
 
 
-def _run(model: Any, data: "Studies", out: Path, show: Callable[..., None], credit: str = "", **options: Any) -> str:
+def _use_cache() -> None:
     import jax
     from platformdirs import user_cache_path
-
-    from .output import write_results
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("multistudy")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _run(model: Any, data: "Studies", out: Path, show: Callable[..., None], credit: str = "", **options: Any) -> str:
+    from .output import write_results
+
+    _use_cache()
     show(f"Fitting {len(data.x):,} rows × {len(data.variables):,} variables")
     with warnings.catch_warnings(action="ignore", category=ms.ConvergenceWarning):  # the summary says so
         result = ms.fit(model, data, progress=lambda line: show(line, stage=False), **options)
-    show("Writing the tables and the report")
-    report, *tables = write_results(result, out, credit)
-    return f"{result.summary()}\n\nOpen {out / report}\nTables beside it: {', '.join(tables)}"
+    show("Checking the fit, and writing the tables and the report")
+    from .report import page
+
+    tables = result.tables() | {"checks": result.check()}
+    report, *names = write_results(out, tables, page(result, credit), result.save)
+    return f"{result.summary()}\n\nOpen {out / report}\nBeside it: {', '.join(names)}"
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, overload
 
 import jax
@@ -10,7 +11,7 @@ from .base import SAMPLERS, Fit
 from .data import DataError, Studies
 from .factor.fitting import factor_methods, fit_factors
 from .factor.results import FactorFit
-from .inference.options import Options
+from .inference.options import Options, silent
 from .ising.fitting import ISING_METHODS, fit_graphs
 from .ising.results import GraphFit
 from .models import FactorModel, MultiIsing
@@ -29,6 +30,7 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
     data: Studies,
     method: str | None = None,
     *,
+    start: FactorFit | None = None,
     seed: int = 0,
     max_iterations: int = 10_000,
     tolerance: float | None = None,
@@ -45,6 +47,8 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
         data: From `Studies` or `read`.
         method: For factor models, "vi" (the default), "svi", "em", "gibbs" or "nuts"; the flat prior
             takes "em" only. For `MultiIsing`, "gibbs" (the default), "vi" or "nuts".
+        start: An earlier factor fit to start from, in place of the search for the numbers of factors.
+            Factors can then be dropped, but not added.
         seed: For the starting values and everything else that is random.
         max_iterations: The most iterations of "vi", "svi" or "em", the search for the ranks included.
         tolerance: When those stop. For factor models, the gain in the objective per iteration and
@@ -65,15 +69,17 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
     if method not in methods:
         reason = "The flat prior has no proper posterior, so" if len(methods) == 1 else "For this model,"
         raise ValueError(f"{reason} method must be {' or '.join(map(repr, methods))}, not {method!r}.")
-    options = Options(seed, max_iterations, tolerance, batch_size, chains, draws, warmup, progress or (lambda _: None))
+    if start is not None and isinstance(model, MultiIsing):
+        raise ValueError("`start` is for the factor models.")
+    options = Options(seed, max_iterations, tolerance, batch_size, chains, draws, warmup, progress or silent)
 
     with jax.enable_x64(True):
         result: Fit = (
             fit_graphs(model, data, method, options)
             if isinstance(model, MultiIsing)
-            else fit_factors(model, data, method, options)
+            else fit_factors(model, data, method, options, start)
         )
     if not result.converged:
         mend = "ways to mend it" if method in SAMPLERS else "more, and raise max_iterations"
         warnings.warn(f"{method} has not converged. See summary() for {mend}.", ConvergenceWarning, stacklevel=2)
-    return result
+    return replace(result, options=replace(options, progress=silent))

@@ -1,11 +1,9 @@
 """Any fit as ArviZ's tree, with predictive draws on request."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from xarray import DataTree
 
-from .base import Fit
+from .base import Fit, spaced
 from .diagnostics.idata import FEATURE, to_group
 
 MOST_PREDICTED = 2**28  # cells in all, or 2 GB
@@ -29,13 +27,6 @@ def to_idata(fit: Fit) -> DataTree:
     tree = DataTree.from_dict(groups)
     tree.attrs = {"model": repr(fit.model), "method": fit.method}
     return tree
-
-
-def spaced(draws: dict[str, np.ndarray], size: int) -> Iterator[dict[str, np.ndarray]]:
-    """`size` of the `draws`, spread evenly over the chains. They repeat if there are fewer."""
-    axes = next(iter(draws.values())).shape[:2]
-    for place in np.linspace(0, axes[0] * axes[1] - 1, size).astype(int):
-        yield {name: values[divmod(place, axes[1])] for name, values in draws.items()}
 
 
 def with_predictions(fit: Fit, size: int, prior: bool) -> DataTree:

@@ -39,23 +39,44 @@ def trees(rng: np.random.Generator, items: int, rows: int, graph_of: list[int]) 
     return pd.concat(blocks, ignore_index=True), (truth | truth.mT)[:, *np.triu_indices(items, 1)]
 
 
-def elasso(z: np.ndarray) -> np.ndarray:
-    """Edges that both items' lasso regressions select, with penalties chosen by the extended BIC (γ = 0.25)."""
+def _lasso(x: np.ndarray, y: np.ndarray, price: float) -> np.ndarray:
+    """The weights of the lasso logistic regression that is best when each weight costs `price` in deviance."""
     from sklearn.linear_model import LogisticRegression
 
+    def criterion(model: LogisticRegression) -> float:
+        return price * np.count_nonzero(model.coef_) - 2 * model.predict_log_proba(x)[np.arange(len(y)), y].sum()
+
+    strengths = np.geomspace(0.99, 12, 25) / abs(x.T @ (y - y.mean())).max()
+    with warnings.catch_warnings(action="ignore"):
+        path = [
+            LogisticRegression(C=c, l1_ratio=1, solver="liblinear", intercept_scaling=100).fit(x, y) for c in strengths
+        ]
+    return min(path, key=criterion).coef_[0]
+
+
+def _standard(z: np.ndarray) -> np.ndarray:
+    return (z - z.mean(0)) / z.std(0).clip(1e-9)
+
+
+def elasso(z: np.ndarray) -> np.ndarray:
+    """Edges that both items' lasso regressions select, with penalties chosen by the extended BIC (γ = 0.25)."""
     (rows, items), chosen = z.shape, np.zeros((z.shape[1],) * 2, bool)
     for item in np.flatnonzero(z.std(0)):
         rest = np.arange(items) != item
-        x, y, best = (z[:, rest] - z[:, rest].mean(0)) / z[:, rest].std(0).clip(1e-9), z[:, item], np.inf
-        for strength in np.geomspace(0.99, 12, 25) / abs(x.T @ (y - y.mean())).max():
-            model = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", intercept_scaling=100).fit(x, y)
-            size = np.count_nonzero(model.coef_)
-            criterion = -2 * model.predict_log_proba(x)[np.arange(rows), y].sum() + size * np.log(
-                rows * (items - 1) ** 0.5
-            )
-            if criterion < best:
-                best, chosen[item, rest] = criterion, model.coef_[0] != 0
+        chosen[item, rest] = _lasso(_standard(z[:, rest]), z[:, item], np.log(rows * (items - 1) ** 0.5)) != 0
     return (chosen & chosen.T)[np.triu_indices(items, 1)]
+
+
+def shared_lasso(groups: list[np.ndarray]) -> np.ndarray:
+    """The data-shared lasso (Ollier and Viallon 2017), by BIC: a weight is a common part plus the group's own."""
+    z, member = np.vstack(groups), np.eye(len(groups)).repeat([len(own) for own in groups], 0)
+    chosen = np.zeros((len(groups), z.shape[1], z.shape[1]), bool)
+    for item in np.flatnonzero(z.std(0)):
+        x = _standard(z[:, (rest := np.arange(z.shape[1]) != item)])
+        own = (member[..., None] * x[:, None]).reshape(len(z), -1) / member.mean(0).repeat(x.shape[1]) ** 0.5
+        weights = _lasso(np.c_[x, own], z[:, item], np.log(len(z))).reshape(1 + len(groups), -1)
+        chosen[:, item, rest] = (weights[0] != 0) | (weights[1:] != 0)
+    return (chosen & chosen.mT)[:, *np.triu_indices(z.shape[1], 1)]
 
 
 def measure(items: int, scenario: str, seed: int) -> dict[str, float]:
@@ -66,8 +87,7 @@ def measure(items: int, scenario: str, seed: int) -> dict[str, float]:
         fits[method] = ms.fit(ms.MultiIsing(), ms.Studies(frame, "group"), method)
         selected = fits[method].edges["probability"].to_numpy() > 0.5
         row |= {f"{method} seconds": time.perf_counter() - start, f"{method} wrong": (selected != truth.ravel()).sum()}
-    with warnings.catch_warnings(action="ignore"):
-        peer = [elasso(block.drop(columns="group").to_numpy()) for _, block in frame.groupby("group")]
+    peer = [elasso(block.drop(columns="group").to_numpy()) for _, block in frame.groupby("group")]
     row["eLasso wrong"] = (np.stack(peer) != truth).sum()
 
     edges, posterior = fits["gibbs"].edges, fits["gibbs"].idata.posterior

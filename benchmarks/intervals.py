@@ -46,7 +46,9 @@ if __name__ == "__main__":
         for method, draws in ("vi", None), ("gibbs", 250):
             results = []
             for work in (simulate(name, seed) for seed in seeds):
-                results.append(coverage(ms.fit(model, ms.Studies(work.frame, "study", work.terms), method, draws=draws), work))
+                results.append(
+                    coverage(ms.fit(model, ms.Studies(work.frame, "study", work.terms), method, draws=draws), work)
+                )
             table = pd.DataFrame(results).dropna(axis=1)
             shares = [f"{part} {hits.mean():.1%} ± {hits.sem():.1%}" for part, hits in table.items()]
             print(f"{name:14}{model.prior!s:5}{method:7}", "   ".join(shares), flush=True)

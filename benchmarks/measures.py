@@ -1,5 +1,7 @@
 """How far a fit lies from the truth of a workload."""
 
+from functools import partial
+
 import numpy as np
 from workloads import Workload
 
@@ -43,22 +45,12 @@ def against_oracle(fitted: np.ndarray, work: Workload, unit_free: bool = False) 
 
 def covariance_errors(result: ms.FactorFit, work: Workload) -> tuple[float, float]:
     """Relative Frobenius errors: of the shared covariance, and of the studies' covariances on average."""
-    shared, none = result.loadings.to_numpy().T, np.zeros(work.noise.shape[1])
+    error, shared = partial(ms.measures.covariance_error, relative=True), result.loadings
     each = [
-        _relative(np.vstack([shared, own.T]), result.noise[s].to_numpy(), np.vstack([work.shared, truth]), noise)
+        error(np.c_[shared, own], np.c_[work.shared.T, truth.T], result.noise[s], noise)
         for (s, own), truth, noise in zip(result.specific_loadings.items(), work.specific, work.noise, strict=True)
     ]
-    return _relative(shared, none, work.shared, none), float(np.mean(each))
-
-
-def _relative(loadings: np.ndarray, noise: np.ndarray, truth: np.ndarray, true_noise: np.ndarray) -> float:
-    """‖Σ − Σ₀‖ / ‖Σ₀‖ for Σ = W'W + diag(noise), from inner products that need no p × p array."""
-
-    def inner(a: np.ndarray, u: np.ndarray, b: np.ndarray, v: np.ndarray) -> float:
-        return ((a @ b.T) ** 2).sum() + (a**2).sum(0) @ v + (b**2).sum(0) @ u + u @ v
-
-    ours, true = (loadings, noise), (truth, true_noise)
-    return float(np.sqrt((inner(*ours, *ours) - 2 * inner(*ours, *true)) / inner(*true, *true) + 1))
+    return error(shared, work.shared.T), float(np.mean(each))
 
 
 def has_true_ranks(result: ms.FactorFit, work: Workload) -> bool:

@@ -43,7 +43,10 @@ def report(name: str, seconds: float, loadings: np.ndarray) -> float:
     entries = np.stack([(loadings[:, :, j] * loadings[:, :, k]).sum(2) for j, k in PAIRS], axis=2)
     size, r_hat = (statistic(entries, chain_axis=0, draw_axis=1) for statistic in (arviz_stats.ess, arviz_stats.rhat))
     rate = np.median(size) / seconds
-    print(f"{name:22}{seconds:7.1f} s{np.median(size):8.0f} effective{rate:8.1f} a second   R-hat {r_hat.max():.3f}", flush=True)
+    print(
+        f"{name:22}{seconds:7.1f} s{np.median(size):8.0f} effective{rate:8.1f} a second   R-hat {r_hat.max():.3f}",
+        flush=True,
+    )
     return rate
 
 
@@ -60,7 +63,10 @@ if __name__ == "__main__":
         start = time.perf_counter()
         posterior = ms.fit(ms.MultiStudyFactors(), ms.Studies(work.frame, "study"), "gibbs").idata["posterior"]
         rates.append(report(f"gibbs, {call}", time.perf_counter() - start, posterior["loadings"].to_numpy()))
-    print("Worst R-hat of all in the posterior:", round(max(float(a.max()) for a in arviz_stats.rhat(posterior).values()), 4))
+    print(
+        "Worst R-hat of all in the posterior:",
+        round(max(float(a.max()) for a in arviz_stats.rhat(posterior).values()), 4),
+    )
     start = time.perf_counter()
     loadings = stock(work, options.draws)
     peer = report("stock NUTS", time.perf_counter() - start, loadings)

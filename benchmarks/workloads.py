@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 Generator = np.random.Generator
+DIET_SIZES = [1257, 1444, 2126, 4940, 2314, 897]  # the groups of the HCHS/SOL diet study
 
 
 @dataclass(frozen=True)
 class Workload:
-    """x = mean + noise, where mean = offsets + covariates @ effects + scores @ shared + own scores @ specific[study]."""
+    """x = mean + noise, where mean = offsets + covariates @ effects + f @ shared + l @ specific[study]."""
 
     x: np.ndarray  # (n, p)
     study: np.ndarray  # (n,)
     covariates: np.ndarray  # (n, C)
     mean: np.ndarray  # (n, p)
+    scores: np.ndarray  # (n, K): f
     effects: np.ndarray  # (C, p)
     shared: np.ndarray  # (K, p)
     specific: np.ndarray  # (S, L, p)
@@ -56,10 +58,13 @@ def observe(
 ) -> Workload:
     """Draw the scores and the noise."""
     specific = np.zeros((len(noise), 0, noise.shape[1])) if specific is None else specific
-    mean = offsets + covariates @ effects + rng.standard_normal((len(study), len(shared))) @ shared
+    scores = rng.standard_normal((len(study), len(shared)))
+    mean = offsets + covariates @ effects + scores @ shared
     for s, own in enumerate(specific):
         mean[study == s] += rng.standard_normal(((study == s).sum(), len(own))) @ own
-    return Workload(rng.normal(mean, np.sqrt(noise[study])), study, covariates, mean, effects, shared, specific, noise)
+    return Workload(
+        rng.normal(mean, np.sqrt(noise[study])), study, covariates, mean, scores, effects, shared, specific, noise
+    )
 
 
 def bands(rng: Generator, rows: int, variables: int, batches: int) -> Workload:
@@ -131,7 +136,7 @@ DESIGNS: dict[str, Callable[[Generator], Workload]] = {
         f"msfa-{p}": partial(studies, sizes=[n] * 5, variables=p, shared=4, specific=4)
         for n, p in [(100, 100), (500, 500), (1000, 5000)]
     },
-    "msfr-42": partial(studies, sizes=[1257, 1444, 2126, 4940, 2314, 897], variables=42, shared=4, specific=1, terms=9),
+    "msfr-42": partial(studies, sizes=DIET_SIZES, variables=42, shared=4, specific=1, terms=9),
     "msfr-20": partial(studies, sizes=[500] * 2, variables=20, shared=3, specific=1, terms=2),
     "lopsided-200": lopsided,
     "uneven-100": partial(studies, sizes=[25, 60, 200, 1500], variables=100, shared=3, specific=2, terms=1),

@@ -1,185 +1,114 @@
-"""Reading delimited text, as people and spreadsheets save it."""
+"""Reading tables from files of every kind."""
 
-import csv
 import os
-import zlib
-from collections import Counter
-from collections.abc import Callable, Hashable
-from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from .columns import MISSING, Names, as_list, find, is_text, loose, refuse_cells, require_unique
+from .columns import Names, as_list
+from .delimited import Roles, read_delimited
 from .errors import DataError, listing
 from .studies import Studies
 
-HEAD = 50  # lines in which to look for the header
-COMMA_DECIMAL = r"\s*[-+−]?\d*,\d+(?:[eE][-+]?\d+)?\s*"
-POINT_DECIMAL = r"\s*[-+−]?[\d.]*\.\d+(?:,\d+|[eE][-+]?\d+)?\s*"
-THOUSANDS = r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*"
-
-
-class Header(NamedTuple):
-    separator: str
-    row: int
-    names: list[str]
+File = str | os.PathLike[str]
+Files = File | Sequence[File] | Mapping[Hashable, File]
+EXCEL, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
+EXTRAS = {**dict.fromkeys(EXCEL, "excel"), **dict.fromkeys(PARQUET, "parquet"), ".h5ad": "anndata"}
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: Files,
     study: Hashable | None = None,
     covariates: Names = None,
     variables: Names = None,
     id: Hashable | None = None,
     *,
+    samples: File | None = None,
+    sheet: str | None = None,
     encoding: str = "utf-8-sig",
     **options: Any,
 ) -> Studies:
-    """Read a CSV or TSV file, compressed or not, with one row per sample. The arguments are those of `Studies`.
+    """Read CSV or TSV (compressed or not), Excel, Parquet or AnnData. Other arguments are those of `Studies`.
 
     Commas, tabs, and semicolons with decimal commas need no option. Titles above the header and
     empty rows are skipped. Labels stay text, so "007" and "NA" come through as written. An unnamed
     first column, as R and pandas write, names the rows. Without IDs, rows are numbered from 1.
+
+    Args:
+        path: One file; or one for each study, in a list (named after the files) or a dict.
+        samples: A separate sample sheet, with the IDs, studies and covariates. `path` is then a matrix
+            whose first column names its rows, with the samples along either axis.
+        sheet: Which sheet of a workbook, if it has several.
+        encoding: Of a text file.
     """
-    try:
-        header = _find_header(path, encoding, [*as_list(study), *as_list(id)])
-        columns = pd.Index([name for name in header.names if name])
-        require_unique(columns, "column names")
-        labels = find(columns, study, "study") + find(columns, id, "id")
-        labels += find(columns, options.get("categorical"), "covariate")
-        labels += find(columns, options.get("ignore"), "ignored")
-        if variables is not None:
-            labels += list(columns.difference(find(columns, as_list(variables) + as_list(covariates), "variable")))
-        # "None" can be a category or an answer, so these columns are left for `Studies` to read.
-        worded = list(columns) if options.get("coding") else find(columns, covariates, "covariate")
-        frame = _read_body(path, encoding, header, labels, worded)
-    except UnicodeError as error:
-        raise DataError(
-            f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as 'CSV UTF-8', "
-            "or name its encoding, such as cp1252 or utf-16, with `encoding`."
-        ) from error
-    except pd.errors.EmptyDataError as error:
-        raise DataError(f"{path} is empty.") from error
-    except (OSError, EOFError, LookupError, BadZipFile, zlib.error, pd.errors.ParserError) as error:
-        raise DataError(f"Can't read {path}: {getattr(error, 'strerror', None) or str(error).strip()}") from error
-    return Studies(frame, study, covariates, variables, id, **options)
+    literal = as_list(options.get("categorical")) + as_list(options.get("ignore"))
+    terms = as_list(covariates) + as_list(options.get("remove"))
+    roles = Roles(as_list(study) + as_list(id), literal, terms, variables, bool(options.get("coding")))
+    table, annotation = read_tables(path, samples, roles, sheet, encoding)
+    return Studies(table, study, covariates, variables, id, samples=annotation, **options)
 
 
-def _lines(path: str | os.PathLike[str], encoding: str, most: int | None = None) -> pd.Series:
-    """The file's lines, uncut."""
-    whole: dict[str, Any] = {"sep": "\x1f", "quoting": csv.QUOTE_NONE, "skip_blank_lines": False, "na_filter": False}
-    return pd.read_csv(path, encoding=encoding, names=["line"], nrows=most, dtype=str, **whole)["line"] + "\n"
+def read_like(
+    data: Studies, path: Files, samples: File | None = None, sheet: str | None = None, encoding: str = "utf-8-sig"
+) -> Studies:
+    """New rows for a fit of `data`, from files like those that `read` takes."""
+    categories = [name for name, known in data.terms.levels.items() if known is not None]
+    labels = as_list(data.study_column) + as_list(data.id_column)
+    roles = Roles(labels, categories, list(data.terms.levels), list(data.variables), bool(data.codes))
+    table, annotation = read_tables(path, samples, roles, sheet, encoding)
+    return data.like(table, new_studies=True, samples=annotation)
 
 
-def _find_header(path: str | os.PathLike[str], encoding: str, wanted: list[Hashable]) -> Header:
-    """Take the separator that cuts the most lines alike, and the first row that looks like its header."""
-    lines = _lines(path, encoding, HEAD)
-    cuts = []
-    for separator in "\t;,":
+def read_tables(path: Files, samples: File | None, roles: Roles, sheet: str | None, encoding: str) -> tuple[Any, Any]:
+    """The table, or each study's; and the sample sheet, if there is one."""
+    annotation = None if samples is None else _read_file(Path(samples), roles._replace(variables=[]), None, encoding)
+    roles = roles if samples is None else Roles([], roles.literal, [], None, roles.coded, matrix=True)
+    if isinstance(path, str | os.PathLike):
+        return _read_file(Path(path), roles, sheet, encoding), annotation
+    if not isinstance(path, Mapping):
+        if len(path) == 1:
+            return _read_file(Path(path[0]), roles, sheet, encoding), annotation
+        names = pd.Index([_stem(Path(file)) for file in path])
+        if not names.is_unique:
+            raise DataError(f"Several files are called {listing(names[names.duplicated()])}. Rename them by study.")
+        path = dict(zip(names, path, strict=True))
+    tables = {}
+    for name, file in path.items():
         try:
-            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error:  # the wrong separator leaves a wide table's lines as cells too long to read
-            rows = []
-        widths = Counter(len(row) for row in rows if len(row) > 1 and any(row))
-        width = max(widths, key=lambda size: (widths[size], size), default=0)
-        cuts.append((widths[width] + (widths[width - 1] == 1), separator, width, rows))
-    _, separator, width, rows = max(cuts, key=lambda cut: cut[0])
-    if not width:
-        raise DataError(f"{path} has no table: no line is divided by commas, tabs or semicolons.")
-    filled = [sum(map(bool, row)) for row in rows]
-    full = [i for i, row in enumerate(rows) if filled[i] > max(filled) / 2 and len(row) >= width - 1]
-    named = (i for i in full if set(map(loose, wanted)) <= set(map(loose, rows[i])))
-    first = next(named, min(full, default=0))
-    names = [name.strip() for name in rows[first]]
-    if all(pd.Series(names).str.fullmatch(f"{POINT_DECIMAL}|{COMMA_DECIMAL}|")):
-        raise DataError(f"{path} starts with numbers, not with column names. Add a header row.")
-    # R leaves out the header cell above its row names. A separator that ends each row is no such cell.
-    if len(names) == width - 1:
-        trailing = not any(row[-1] for row in rows[first:] if len(row) == width)
-        names = [*names, ""] if trailing else ["", *names]
-    return Header(separator, first, names)
+            tables[name] = _read_file(Path(file), roles, sheet, encoding)
+        except DataError as error:
+            raise DataError(f"In {file}: {error}") from error
+    return tables, annotation
 
 
-def _read_body(
-    path: str | os.PathLike[str], encoding: str, header: Header, labels: list[str], worded: list[str]
-) -> pd.DataFrame:
-    names = np.array(header.names, object)
-    literal = np.isin(names, [*labels, ""])
-    verbatim = literal | np.isin(names, worded)
-    parse: Callable[..., Any] = partial(
-        pd.read_csv,
-        path,
-        encoding=encoding,
-        sep=header.separator,
-        skiprows=header.row + 1,
-        names=range(len(names)),
-        dtype=dict.fromkeys(np.flatnonzero(verbatim).tolist(), str),
-        keep_default_na=False,
-        na_values={i: [""] if literal[i] else ["", "NA"] if text else MISSING for i, text in enumerate(verbatim)},
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        low_memory=False,
-    )
-    cells = parse()
-    written = _written(path, encoding, header) if cells.iloc[:, -1].isna().any() else np.ones(len(cells), bool)
-    frame = _tidy(cells, written, header.names)
-    numeric = frame.columns.difference(labels, sort=False)
-    if _has_decimal_commas(frame[numeric], header.separator):
-        frame = _tidy(parse(decimal=","), written, header.names)
-        left = frame[numeric].loc[:, is_text(frame[numeric])]
-        refuse_cells(
-            left,
-            _matches(left, POINT_DECIMAL),
-            "written with a point, in a file with decimal commas",
-            "Use one decimal mark, and no thousands separators.",
-        )
-        frame[left.columns] = left.mask(_matches(left, COMMA_DECIMAL), left.replace(",", ".", regex=True))
-    return frame
+def _stem(path: Path) -> str:
+    return Path(path.stem).stem if path.suffix.lower() in (".gz", ".zip", ".bz2", ".xz") else path.stem
 
 
-def _written(path: str | os.PathLike[str], encoding: str, header: Header) -> np.ndarray:
-    """Which rows have anything in them, if only "NA". To pandas, those and blank and cut-off rows look alike."""
-    reader = csv.reader(_lines(path, encoding), delimiter=header.separator, skipinitialspace=True)
-    width = max(i for i, name in enumerate(header.names) if name) + 1
-    written = []
-    for row in islice(reader, header.row + 1, None):
-        written.append(any(map(str.strip, row)))
-        if written[-1] and len(row) < width:
-            raise DataError(
-                f"Line {reader.line_num:,} has {len(row):,} of the header's {width:,} cells, starting with "
-                f"{row[0][:40]!r}. Complete or remove it; the file may have been cut off."
+def _read_file(path: Path, roles: Roles, sheet: str | None, encoding: str) -> Any:
+    suffix = path.suffix.lower()
+    if suffix not in EXTRAS:
+        return read_delimited(path, roles, encoding)
+    try:
+        if suffix == ".h5ad":
+            from anndata import read_h5ad
+
+            return read_h5ad(path)
+        if suffix in PARQUET:
+            table = pd.read_parquet(path)
+            return (
+                table.set_axis(table.index + 1).rename_axis("row") if isinstance(table.index, pd.RangeIndex) else table
             )
-    return np.array(written, bool)
-
-
-def _tidy(frame: pd.DataFrame, written: np.ndarray, names: list[str]) -> pd.DataFrame:
-    """Name the rows and columns, and remove those that hold nothing."""
-    if not isinstance(frame.index, pd.RangeIndex):
-        raise DataError(f"The first row has more cells than the header's {len(names):,}. Name every column.")
-    frame = frame.copy().loc[written]  # the copy merges pandas' blocks, one for each column
-    index: pd.Index = pd.RangeIndex(1, len(frame) + 1, name="row")
-    used = np.flatnonzero(frame.notna().to_numpy().any(0) | np.array(names, bool)).tolist()
-    unnamed = [i for i in used if not names[i]]
-    if unnamed[:1] == used[:1] != []:
-        index = pd.Index(frame[unnamed.pop(0)], name="row")
-        require_unique(index, "row names")
-    if unnamed:
-        raise DataError(f"Columns {listing(i + 1 for i in unnamed)} have values but no name. Name or remove them.")
-    return frame.loc[:, np.array(names, bool)].set_axis([name for name in names if name], axis=1).set_axis(index)
-
-
-def _matches(frame: pd.DataFrame, pattern: str) -> np.ndarray:
-    cells = pd.Series(frame.to_numpy(object).ravel(), dtype=str)
-    return cells.str.fullmatch(pattern).to_numpy(bool).reshape(frame.shape)
-
-
-def _has_decimal_commas(frame: pd.DataFrame, separator: str) -> bool:
-    text = frame.loc[:, is_text(frame)]
-    commas = _matches(text, COMMA_DECIMAL)
-    if commas.any() and separator != ";" and (commas == _matches(text, THOUSANDS)).all():
-        refuse_cells(text, commas, "ambiguous", "The comma may mark decimals or thousands: save numbers without it.")
-    return bool(commas.any())
+        with pd.ExcelFile(path, engine="calamine") as book:
+            sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in book.sheet_names}
+    except ImportError as error:
+        raise DataError(f"Reading {suffix} files needs: pip install 'multistudy[{EXTRAS[suffix]}]'") from error
+    except Exception as error:  # each library has errors of its own
+        raise DataError(f"Can't read {path}: {getattr(error, 'strerror', None) or error}") from error
+    filled = [name for name, cells in sheets.items() if not cells.empty and sheet in (None, name)]
+    if len(filled) != 1:
+        raise DataError(f"{path} has the sheets {listing(sheets)}. Name one that has data, with `sheet`.")
+    # As text, a sheet gets the same care for titles, blank rows and labels as any other table.
+    return read_delimited(path, roles, "utf-8", sheets[filled[0]].to_csv(sep="\t", header=False, index=False).encode())

@@ -8,8 +8,14 @@ from .studies import Studies
 
 
 def dropped_notes(data: Studies) -> list[str]:
-    rows = count(len(data.dropped), "row")
-    return [f"Dropped {rows} with no study or covariate: {listing(data.dropped)}."] if len(data.dropped) else []
+    notes = []
+    if len(data.dropped):
+        notes.append(f"Dropped {count(len(data.dropped), 'row')} with no study or covariate: {listing(data.dropped)}.")
+    if len(data.unmatched):
+        notes.append(
+            f"The sample sheet has {count(len(data.unmatched), 'ID')} with no data: {listing(data.unmatched)}."
+        )
+    return notes
 
 
 def data_notes(data: Studies, scaling: Scaling) -> list[str]:

@@ -11,8 +11,8 @@ from .answers import Codes, apply_codes, learn_codes
 from .columns import Names, as_list, blank, encode, find, levels, locate, loose, numbers, refuse_cells, require_unique
 from .covariates import Terms, columns_of, find_terms, is_categorical, lacking
 from .errors import DataError, count, listing
+from .shapes import STUDY, Sheet, gather, is_anndata
 
-MOST_ROWS, MOST_VARIABLES = 50_000_000, 1_000_000
 NOT_A_VARIABLE = (
     "Name a column that isn't a variable as `study`, `id`, a covariate or under `ignore`; for answers, give a `coding`."
 )
@@ -22,13 +22,16 @@ class Studies:
     """Rows from one or more studies (or batches, or groups), with variables and covariates.
 
     Args:
-        frame: One row per sample. Empty cells among the variables are left out of the likelihood.
+        frame: A DataFrame with one row per sample, or an AnnData, or a dict of either by study.
+            Empty cells among the variables are left out of the likelihood.
         study: The column that says which study a row is from. Without it there is one study.
         covariates: Columns whose effects are estimated, and kept in corrected data. A formula such as
             "age + stage*sex" gives interactions.
         variables: The columns to model. By default, all that are not named elsewhere.
         id: The column that names the rows. By default, the frame's index does.
         ignore: Columns to leave out.
+        samples: A separate sample sheet. `frame` is then a matrix, with the sheet's IDs along either axis.
+        layer: Of an AnnData, to use in place of X.
         remove: Covariates whose effects are estimated and removed, such as a plate or a run date.
         reference: The study that correction makes the others like. By default, an average one.
         categorical: Covariates to take as categories exactly as written, even numbers.
@@ -44,17 +47,20 @@ class Studies:
         study: Each row's position in `studies`.
         design: The covariates as numbers. `removed` marks the columns that come from `remove`.
         dropped: The labels of the rows that `drop_unlabelled` dropped.
+        unmatched: The IDs in `samples` that have no data.
     """
 
     def __init__(
         self,
-        frame: pd.DataFrame,
+        frame: Any,
         study: Hashable | None = None,
         covariates: Names = None,
         variables: Names = None,
         id: Hashable | None = None,
         ignore: Names = None,
         *,
+        samples: pd.DataFrame | None = None,
+        layer: str | None = None,
         remove: Names = None,
         reference: Hashable | None = None,
         categorical: Names = None,
@@ -64,11 +70,21 @@ class Studies:
     ) -> None:
         if transform not in (None, "log1p"):
             raise DataError(f"transform must be 'log1p' or left out, not {transform!r}.")
-        _require_table(frame)
+        sheet = None if samples is None else Sheet(samples, ignore, drop_unlabelled)
+        study = STUDY if study is None and isinstance(frame, Mapping) else study
+        frame, annotations, self.unmatched = gather(frame, sheet, study, id, layer)
+        if id is not None and id == frame.index.name and id not in frame.columns:
+            frame = frame.reset_index()
         kept, removed = find_terms(frame.columns, covariates), find_terms(frame.columns, remove)
         if both := [":".join(map(str, term)) for term in kept if set(term) in map(set, removed)]:
             raise DataError(f"{listing(both)} can't be both kept and removed. List each once.")
-        named = {"study": study, "id": id, "covariate": columns_of(kept + removed), "ignored": ignore, "variable": variables}
+        named = {
+            "study": study,
+            "id": id,
+            "covariate": columns_of(kept + removed),
+            "ignored": ignore,
+            "variable": variables,
+        }
         roles = {role: find(frame.columns, names, role) for role, names in named.items()}
         for role in "study", "id":
             if len(roles[role]) > 1:
@@ -76,11 +92,15 @@ class Studies:
         taken = pd.Index([name for names in roles.values() for name in names], tupleize_cols=False)
         if not taken.is_unique:
             raise DataError(f"Each column takes one role, but {listing(taken[taken.duplicated()])} got two.")
-        self.variables = frame.columns[~frame.columns.isin(taken)] if variables is None else pd.Index(roles["variable"])
+        self.variables = (
+            frame.columns[~frame.columns.isin([*taken, *annotations])]
+            if variables is None
+            else pd.Index(roles["variable"])
+        )
         if self.variables.empty:
             raise DataError(f"No column is left to model. The table has {listing(frame.columns, 8)}.")
         self.study_column, self.id_column = (next(iter(roles[role]), None) for role in ("study", "id"))
-        self.transform = transform
+        self.transform, self.layer = transform, layer
 
         frame = self._indexed(frame)
         forced = find(pd.Index(roles["covariate"]), categorical, "covariate")
@@ -96,7 +116,15 @@ class Studies:
         self.terms = self.terms.pruned(self.covariates, self.study)
         self.design, self.removed = self.terms.design(self.covariates)
 
-    def like(self, table: "pd.DataFrame | Studies", new_studies: bool = False) -> "Studies":
+    @classmethod
+    def restored(cls, attributes: Mapping[str, Any]) -> Self:
+        """From the attributes that a saved fit holds, whose tables lack their index."""
+        data = cls.__new__(cls)
+        vars(data).update(attributes)
+        data.covariates.index = data.design.index = data.index
+        return data
+
+    def like(self, table: Any, new_studies: bool = False, samples: pd.DataFrame | None = None) -> "Studies":
         """New rows, read in the same way. Columns are matched by name, and others are ignored.
 
         With `new_studies`, labels that are not in `studies` are added at its end.
@@ -104,15 +132,17 @@ class Studies:
         if isinstance(table, Studies) and table.terms is self.terms:
             return table
         frame = table.to_frame() if isinstance(table, Studies) else table
-        _require_table(frame)
+        layer, sheet = self.layer if is_anndata(frame) else None, None if samples is None else Sheet(samples)
+        frame, _, unmatched = gather(frame, sheet, self.study_column, self.id_column, layer)
         needed = [*as_list(self.study_column), *self.terms.levels, *self.variables]
         frame = self._indexed(frame)
         frame = frame[find(frame.columns, needed, "training")].set_axis(pd.Index(needed), axis=1)
         new = copy.copy(self)
+        new.unmatched = unmatched
         frame = new._labelled(frame, {name: known is not None for name, known in self.terms.levels.items()}, None)
         if new_studies and self.study_column is not None:
-            if len(unseen := frame[self.study_column][locate(frame[self.study_column], self.studies) < 0]):
-                new.studies = self.studies.append(levels(unseen))
+            unseen = frame[self.study_column][locate(frame[self.study_column], self.studies) < 0]
+            new.studies = self.studies.append(levels(unseen)) if len(unseen) else self.studies
         new._take(frame, {} if isinstance(table, Studies) else self.codes)
         new.design = self.terms.design(new.covariates)[0]
         return new
@@ -188,18 +218,3 @@ class Studies:
     def __repr__(self) -> str:
         parts = [(len(self.x), "row"), (len(self.variables), "variable"), (len(self.terms.levels), "covariate")]
         return f"Studies({count(len(self.studies), 'study', 'studies')}, {', '.join(count(*part) for part in parts)})"
-
-
-def _require_table(frame: pd.DataFrame) -> None:
-    if not isinstance(frame, pd.DataFrame):
-        raise DataError(f"Expected a pandas DataFrame with one row per sample, not a {type(frame).__name__}.")
-    if frame.empty:
-        raise DataError("The table has no rows or no columns.")
-    if len(frame) > MOST_ROWS or frame.shape[1] > MOST_VARIABLES:
-        raise DataError(
-            f"The table has {len(frame):,} rows and {frame.shape[1]:,} columns; the limits are {MOST_ROWS:,} and "
-            f"{MOST_VARIABLES:,}. Fit a sample of the rows, or the most variable columns."
-        )
-    if frame.columns.nlevels > 1:
-        raise DataError("The columns have several levels of names. Give each column a single name.")
-    require_unique(frame.columns, "column names")

@@ -9,18 +9,24 @@ from ..inference.factor.spectrum import power_step, sketch
 def centred(x: np.ndarray) -> np.ndarray:
     """Each column with mean 0 and variance 1, and zeros in its missing cells."""
     x = np.nan_to_num(x - np.nanmean(x, 0))
-    return x / x.std(0)
+    return x / np.where((spread := x.std(0)) > 0, spread, 1.0)
 
 
 def batch_share(x: np.ndarray, study: np.ndarray, covariates: np.ndarray) -> float:
     """The share of a `centred` table's variance that the studies' means account for, beyond the covariates."""
-    covariates = centred(covariates)
-    members = np.eye(study.max() + 1)[study]
+    covariates, sizes = centred(covariates), np.bincount(study)
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return (
+            pd.DataFrame(values, copy=False).groupby(study).mean().reindex(range(len(sizes)), fill_value=0).to_numpy()
+        )
 
     def explained(design: np.ndarray) -> float:
-        return float(((np.linalg.qr(design)[0].T @ x) ** 2).sum())
+        cross = design.T @ x
+        return float((cross * (np.linalg.pinv(design.T @ design, 1e-10) @ cross)).sum())
 
-    return max(explained(np.c_[members, covariates]) - explained(covariates), 0) / x.size
+    between = sizes @ (means(x) ** 2).sum(1) + explained((covariates - means(covariates)[study]).round(12))
+    return max(between - explained(covariates), 0) / x.size
 
 
 def principal_scores(x: np.ndarray) -> pd.DataFrame:

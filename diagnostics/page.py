@@ -37,5 +37,5 @@ def render(title: str, facts: Mapping[str, str], notes: Sequence[str], sections:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["png"] = _png
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    versions = ", ".join(f"{name} {version(name)}" for name in ("multistudy", "numpyro", "jax"))
+    versions = ", ".join(f"{name} {version(name)}" for name in ("multistudy", "numpyro", "jax", "numpy", "pandas"))
     return template.render(title=title, facts=facts, notes=notes, sections=sections, credit=credit, versions=versions)

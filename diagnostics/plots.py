@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
@@ -106,4 +106,60 @@ def variance_bars(shares: pd.DataFrame, factors: pd.Index) -> Figure:
     ax.set(xlim=(0, 1), ylim=(len(shares) - 0.5, -0.5), xlabel="share of the variance within the study")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside upper center", ncols=9, frameon=False, columnspacing=1.2, handlelength=1.2)
+    return figure
+
+
+@styled
+def top_bars(loadings: pd.DataFrame, top: int) -> Figure:
+    """For each factor, its `top` largest loadings."""
+    columns = min(loadings.shape[1], 3)
+    rows = -(-loadings.shape[1] // columns)
+    figure = Figure((3.3 * columns, rows * (0.8 + 0.17 * top)), layout="constrained")
+    for number, (name, column) in enumerate(loadings.items(), 1):
+        largest = column[column.abs().nlargest(top).index].loc[lambda values: values != 0]
+        ax = figure.add_subplot(rows, columns, number, title=str(name), ylim=(top - 0.4, -0.6))
+        ax.barh(range(len(largest)), largest, color=SIGNED(np.where(largest > 0, 0.8, 0.2)))
+        ax.set_yticks(range(len(largest)), short(largest.index), fontsize=8)
+        ax.axvline(0, color="0.3", linewidth=0.8)
+    figure.supxlabel("loading (standard deviations)", fontsize=9)
+    return figure
+
+
+@styled
+def lines(table: pd.DataFrame, name: str) -> Figure:
+    """Each column against the index."""
+    figure, several = Figure((7, 2.4), layout="constrained"), table.shape[1] > 1
+    ax = figure.add_subplot(xlabel=table.index.name, ylabel=name)
+    for (label, column), colour in zip(table.items(), cycle(COLOURS)):
+        ax.plot(column, color=colour, label=label, **({"lw": 0.5, "alpha": 0.7} if several else {"marker": "."}))
+    ax.ticklabel_format(axis="y", useOffset=False, style="plain")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if several and table.shape[1] <= MOST_LEGEND:
+        figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+@styled
+def agreement_panels(points: pd.DataFrame) -> Figure:
+    """For each `check`, the `observed` values against the `predicted` ones, coloured by `study`."""
+    panels = points.groupby("check", sort=False)
+    figure = Figure((1.3 + 2.9 * len(panels), 3), layout="constrained")
+    axes = figure.subplots(1, len(panels), squeeze=False)[0]
+    for ax, (name, part) in zip(axes, panels, strict=True):
+        _scatter(ax, part[["predicted", "observed"]], part["study"], legend=ax is axes[-1])
+        ax.axline((part["predicted"].mean(),) * 2, slope=1, color="0.3", linewidth=0.8)
+        ax.set_title(str(name))
+    return figure
+
+
+@styled
+def prior_panels(curves: Mapping[str, pd.DataFrame]) -> Figure:
+    """For each prior, its columns against the loading."""
+    figure = Figure((0.6 + 2.3 * len(curves), 2.9), layout="constrained")
+    axes = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
+    for ax, (name, table) in zip(axes, curves.items(), strict=True):
+        for (label, column), colour, style in zip(table.items(), COLOURS, ("--", "-", ":"), strict=False):
+            ax.plot(column, style, color=colour, label=label if ax is axes[0] else None)
+        ax.set(title=name, xlabel="loading", ylim=(0, 1.6))
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure

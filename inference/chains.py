@@ -45,7 +45,7 @@ TRUSTED = Mixing(r_hat=1.05, effective=100)  # to call a run converged
 
 
 class Plan(NamedTuple):
-    """How long to run where the user doesn't say: from `first` sweeps, until the mixing is `enough` or `most` are done."""
+    """The default length of a run: from `first` sweeps, until the mixing is `enough` or `most` are done."""
 
     warmup: int
     first: int

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from .options import silent
+
 
 class Iterate(Protocol):
     """The outcome of one step."""
@@ -29,7 +31,7 @@ class Budget:
     """Counts the steps of a whole fit, and reports each."""
 
     limit: int
-    report: Callable[[str], None] = lambda _: None
+    report: Callable[[str], None] = silent
     used: int = 0
 
     @property

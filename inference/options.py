@@ -6,6 +6,10 @@ from dataclasses import dataclass
 MOST_CHAINS = 64
 
 
+def silent(_line: str) -> None:
+    """Report no progress."""
+
+
 @dataclass(frozen=True)
 class Options:
     """The keywords of `multistudy.fit`, which explains them. None leaves a choice to the engine."""
@@ -17,7 +21,7 @@ class Options:
     chains: int = 4
     draws: int | None = None
     warmup: int | None = None
-    progress: Callable[[str], None] = lambda _: None
+    progress: Callable[[str], None] = silent
 
     def __post_init__(self) -> None:
         least = {"seed": 0, "max_iterations": 1, "batch_size": 1, "chains": 1, "draws": 4, "warmup": 0}

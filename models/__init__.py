@@ -1,16 +1,20 @@
 """NumPyro programs, their priors and their custom distributions. Everything here works on arrays."""
 
+from .beliefs import Gamma
 from .binary import Ising, MRFEdgePrior
 from .distributions import LaplaceMOM, NormalMOM, SpikeAndSlab
 from .factor import FactorModel, FactorRegression, MultiStudyFactors
 from .ising import GraphPrior, MultiIsing
-from .priors import FlatPrior, GammaProcessPrior, NormalPrior, Prior, SpikeSlabPrior
+from .priors import Column, FlatPrior, GammaProcessPrior, Gaussian, NormalPrior, Prior, SpikeSlabPrior
 
 __all__ = [
+    "Column",
     "FactorModel",
     "FactorRegression",
     "FlatPrior",
+    "Gamma",
     "GammaProcessPrior",
+    "Gaussian",
     "GraphPrior",
     "Ising",
     "LaplaceMOM",

@@ -60,7 +60,9 @@ class Design:
                 share = placed("_share", 0.5)
                 hyper = spike_slab.Hyper(Beta(share, 1 - share), Gamma(ones, 1 / placed("_tightness")))
             elif f"{name}_step" in sites:
-                hyper = gamma_process.Hyper(Gamma(ones[..., None], 1 / placed("_local")), Gamma(ones, 1 / placed("_step")))
+                hyper = gamma_process.Hyper(
+                    Gamma(ones[..., None], 1 / placed("_local")), Gamma(ones, 1 / placed("_step"))
+                )
             return Block(placed("", 0.0), None, jnp.asarray(active), hyper)
 
         state = State(tuple(map(block, SITES, ACTIVE)), sites["precision"])
@@ -81,7 +83,7 @@ class Design:
         sizes = [precision, both**2, (both @ both.T) ** 2, (residual * scaled).sum(0), (scaled @ both.T) ** 2]
         sizes += [(residual[study == s].mean(0)) ** 2 for s in (0, 1)] + [(self.table.covariates.T @ residual) ** 2]
         for block, active in zip(chain.state.blocks[2:], ACTIVE[2:], strict=True):
-            for belief in block.hyper:
+            for belief in block.hyper[: 2 if getattr(self.prior, "learn_slab", True) else 1]:
                 sizes.append((belief.yes / belief.no if isinstance(belief, Beta) else belief.mean)[active])
         signed = [means / 100, effects / 100, shared.T @ shared * (residual.T @ residual)]
         parts = [jnp.tanh(jnp.log(size) / 4) for size in sizes] + [jnp.tanh(part) for part in signed]

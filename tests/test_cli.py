@@ -40,7 +40,7 @@ def test_demo(run, tmp_path):
     assert "Fitting 57 rows" in done.stderr
     assert "Converged   yes" in done.stdout
     page = (tmp_path / "multistudy-demo/report.html").read_text()
-    assert page.count("data:image/png") == 3
+    assert page.count("data:image/png") == 5
     assert "Dyrskjøt" in page
     assert pd.read_csv(tmp_path / "multistudy-demo/corrected.csv", index_col=0).shape == (57, 500)
 
@@ -63,8 +63,20 @@ def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
 
+    new = FRAME.iloc[60:100, ::-1].replace({"@home": "unseen"})
+    new.to_csv(tmp_path / "new.csv", sep=";", decimal=",", index=False)
+    done = run("apply", "out/fit.nc", "new.csv", "--out", "applied")
+    assert "New         unseen (20 rows)" in done.stdout, done.stderr
+    np.testing.assert_allclose(
+        pd.read_csv(tmp_path / "applied/corrected.csv", index_col=0), expected.corrected(new), atol=1e-4
+    )
+    assert "holds a fit" in run("apply", "out/fit.nc", "new.csv", "--out", "out").stderr
+
+    (tmp_path / "out/fit.nc").rename(tmp_path / "first.nc")
     (tmp_path / "out/edges.csv").write_text("mine")
     assert run("fit", "factor-regression", *ARGUMENTS, "--factors", "0").returncode == 0
+    done = run("compare", "out/fit.nc", "first.nc", "--method", "loo")
+    assert done.stdout.splitlines()[1].split()[:2] == ["first.nc", "0"], done.stderr
     assert not (tmp_path / "out/specific_loadings.csv").exists()
     assert (tmp_path / "out/edges.csv").read_text() == "mine"
 
@@ -115,7 +127,7 @@ def test_other_peoples_files_are_not_replaced(tmp_path):
     with pytest.raises(ms.DataError, match="but no earlier report"):
         output.prepare(tmp_path)
     with pytest.raises(ms.DataError, match="replace the input"):
-        output.prepare(tmp_path, tmp_path / "scores.csv")
+        output.prepare(tmp_path, [tmp_path / "scores.csv"])
 
 
 def test_a_failed_write_leaves_earlier_output_whole(tmp_path):

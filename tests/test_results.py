@@ -160,7 +160,7 @@ def test_a_row_gets_the_same_alone_as_among_others():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda f: f.assign(study="new"), "'new', which the fit never saw"),
+        (lambda f: f.head(1).assign(study="new"), "never saw study 'new'.*at least two rows"),
         (lambda f: f.assign(stage="d"), "'d', which the fit never saw"),
         (lambda f: f.drop(columns="x3"), "no training column 'x3'"),
         (lambda f: f.assign(v0=np.nan), "'v0' is empty"),
@@ -192,9 +192,9 @@ def test_idata_draws_are_aligned_with_the_tables(prior):
     tables = {"loadings": result.loadings, "coefficients": result.coefficients, "means": result.means}
     tables |= {"scores": result.scores(), "specific_loadings": np.stack(list(result.specific_loadings.values()))}
     for name, values in tables.items():
-        draws, values = posterior[name].to_numpy()[0], np.asarray(values)
-        close = abs(draws.mean(0) - values) < 5 * draws.std(0) / len(draws) ** 0.5 + 2e-3
-        assert close[values != 0].all(), name
+        draws, values = posterior[name].to_numpy(), np.asarray(values)
+        # The draws are exact, and the tables variational.
+        assert (abs(draws.mean((0, 1)) - values) < draws.std((0, 1)))[values != 0].mean() > 0.97, name
     assert arviz_stats.summary(result.idata, var_names="noise", kind="stats").shape[0] == 48
 
 

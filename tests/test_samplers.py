@@ -157,7 +157,9 @@ def enumerated(x, prior, size=100_000):
         loadings = np.where(pattern, slab, rng.normal(0, prior.spike_width(p) ** 0.5, (size, p)))
         covariance = loadings[:, None] * loadings[..., None] + np.eye(p) / rng.gamma(1, 1 / 0.3, (size, p, 1))
         of_mean = covariance / n + 100**2 * np.eye(p)
-        log = (n - 1) * np.linalg.slogdet(covariance)[1] + (np.linalg.inv(covariance) * (centred.T @ centred)).sum((1, 2))
+        log = (n - 1) * np.linalg.slogdet(covariance)[1] + (np.linalg.inv(covariance) * (centred.T @ centred)).sum(
+            (1, 2)
+        )
         log += np.linalg.slogdet(of_mean)[1] + np.linalg.inv(of_mean) @ mean @ mean
         weights = np.exp(-log / 2) * special.beta(1 + sum(pattern), 1 + p - sum(pattern))
         evidence.append((weights.mean(), weights.std() / size**0.5))

@@ -56,11 +56,17 @@ def standard(fit: "FactorFit", chosen: tuple[slice | np.ndarray, ...] = ()) -> D
     draws, scaling = {name: values[chosen].mT for name, values in fit.draws.items()}, fit.scaling
     means = scaling.shrink(draws["means"] - scaling.offset(draws["coefficients"], fit.data))
     shared = scaling.effects(draws["coefficients"]), scaling.shrink(draws["loadings"])
-    weights = means[..., None, :], *(part[..., None, :, :] for part in shared), scaling.shrink(draws["specific_loadings"])
+    weights = (
+        means[..., None, :],
+        *(part[..., None, :, :] for part in shared),
+        scaling.shrink(draws["specific_loadings"]),
+    )
     return Draw(weights, scaling.spread[scaling.modelled] / scaling.shrink(draws["noise"]))
 
 
-def simulate(fit: "FactorFit", draw: Draws, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def simulate(
+    fit: "FactorFit", draw: Draws, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """New cells for the training `rows` and `columns`, with new scores, from one `draw`."""
     study, design = fit.data.study[rows], fit.data.design.to_numpy()
     x = (design[rows] - design.mean(0)) @ draw["coefficients"][columns].T

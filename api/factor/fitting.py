@@ -1,12 +1,14 @@
 """From a table to a fitted factor model."""
 
+from typing import Any
+
 import numpy as np
 
 from ..data import DataError, Studies
 from ..data.errors import listing
 from ..data.scaling import Scaling, learn_scaling
 from ..diagnostics.align import agreement, aligned
-from ..inference.factor import SHARED, SPECIFIC, TOLERANCE, limits_of, sample, solve, summarised
+from ..inference.factor import SHARED, SPECIFIC, TOLERANCE, Start, limits_of, sample, solve, summarised
 from ..inference.options import Options
 from ..models import FactorModel
 from .draws import in_units
@@ -21,14 +23,15 @@ def factor_methods(model: FactorModel) -> tuple[str, ...]:
     return ("em",) if model.flat else (*TOLERANCE, "gibbs", "nuts")
 
 
-def fit_factors(model: FactorModel, data: Studies, method: str, options: Options) -> FactorFit:
+def fit_factors(model: FactorModel, data: Studies, method: str, options: Options, start: Any) -> FactorFit:
     _require_size(data)
     if method == "nuts" and data.x.size > MOST_FOR_NUTS:
         raise DataError(f"'nuts' takes at most {MOST_FOR_NUTS:,} cells, not {data.x.size:,}. Use 'gibbs'.")
     scaling = learn_scaling(data)
     if model.flat:
         _require_room(model, data, scaling)
-    solution = solve(model, standardised(data, scaling), method if method in TOLERANCE else "vi", options)
+    first = None if start is None else _start(start, data, scaling)
+    solution = solve(model, standardised(data, scaling), method if method in TOLERANCE else "vi", options, first)
     if method in TOLERANCE:
         return FactorFit(data, method, options, model, scaling, solution)
 
@@ -39,6 +42,20 @@ def fit_factors(model: FactorModel, data: Studies, method: str, options: Options
     mixing = sampled.mixing._replace(r_hat=max(sampled.mixing.r_hat, agreement(run.draws, solution.state).r_hat))
     solution = summarised(solution, table, run, sampled._replace(mixing=mixing))
     return FactorFit(data, method, options, model, scaling, solution, in_units(run.draws, solution, scaling, data))
+
+
+def _start(fit: Any, data: Studies, scaling: Scaling) -> Start:
+    """An earlier fit's posterior means, on this fit's scale."""
+    same = (
+        isinstance(fit, FactorFit)
+        and fit.data.variables.equals(data.variables)
+        and fit.data.studies.equals(data.studies)
+    )
+    if not same or (fit.scaling.modelled != scaling.modelled).any():
+        raise DataError("`start` must be a factor fit of the same variables and studies, in the same order.")
+    unit = scaling.shrink(fit.scaling.spread)
+    (shared,), specific = ([own.mean * unit for own in fit.factors(index)] for index in (SHARED, SPECIFIC))
+    return Start(shared, specific, fit.standard_noise[0] * unit**2)
 
 
 def _require_size(data: Studies) -> None:

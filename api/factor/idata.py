@@ -38,4 +38,6 @@ def contents(fit: FactorFit) -> Contents:
     }
     specific, sampled = max((own.names for own in fit.factors(SPECIFIC)), key=len), fit.solution.sampled
     coords = {"factor": fit.factors(SHARED)[0].names, "specific_factor": specific}
-    return Contents("x", fit.data.x, posterior, likelihood.reshape(*axes, rows), sampled and sampled.diverging, DIMS, coords)
+    return Contents(
+        "x", fit.data.x, posterior, likelihood.reshape(*axes, rows), sampled and sampled.diverging, DIMS, coords
+    )

@@ -5,60 +5,53 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ..diagnostics import plots
+from .. import plots
+from ..diagnostics import plots as draw
 from ..diagnostics.batches import batch_share, centred, principal_scores
 from ..diagnostics.page import Section
-from ..inference.factor import SHARED, SPECIFIC
-from .factors import Factors
 from .results import FactorFit
 
-MOST_FACTORS, MOST_STUDIES, MOST_SPECIFIC = 15, 8, 5  # in the heat maps
+MOST_STUDIES, MOST_SPECIFIC = 8, 5  # in the heat maps
+MOST_EFFECTS, MOST_CELLS = 15, 2_000_000  # in the table, and behind the principal components
 
 
 def sections(fit: FactorFit) -> list[Section]:
-    return [*_correction(fit), _variance(fit), *_shared(fit), *_specific(fit)]
-
-
-def _colourings(fit: FactorFit) -> list[pd.Series]:
-    """The study, and the first covariate."""
-    return [column for _, column in fit.data.labels().iloc[:, :2].items()]
+    return [*_correction(fit), _variance(fit), *_shared(fit), *_specific(fit), *_effects(fit)]
 
 
 def _correction(fit: FactorFit) -> Iterator[Section]:
     data, modelled = fit.data, fit.scaling.modelled
     if len(data.studies) < 2 or modelled.sum() < 2:
         return
-    corrected, rows = fit.corrected().to_numpy(), ~np.isnan(data.x).all(1)
+    rows = np.flatnonzero(~np.isnan(data.x).all(1))
+    data = data.subset(np.random.default_rng(0).permutation(rows)[: max(MOST_CELLS // len(modelled), 300)])
+    corrected, kept = fit.corrected(data).to_numpy(), data.design.to_numpy()[:, ~data.removed]
     after = np.log1p(corrected) if data.transform else corrected
     tables = {"Before correction": data.x, "After correction": after}
-    tables = {name: centred(x[rows][:, modelled]) for name, x in tables.items()}
-    shares = [batch_share(x, data.study[rows], data.design.to_numpy()[rows]) for x in tables.values()]
+    tables = {name: centred(x[:, modelled & ~np.isnan(x).all(0)]) for name, x in tables.items()}
+    shares = [batch_share(x, data.study, kept) for x in tables.values()]
     text = (
         "Each point is a sample, placed by its scores on the first two principal components. Differences between "
         f"the studies' means make up {shares[0]:.1%} of the variance before correction, and {shares[1]:.1%} after. "
     )
-    if data.terms.levels:
+    if data.terms.keep:
         text += "The covariates' effects are set aside in those figures, and kept in the corrected data."
     else:
         text += "No covariate was given, so any real difference between the studies' samples is removed as well."
     views = {name: principal_scores(x) for name, x in tables.items()}
-    figure = plots.score_panels(views, [groups[rows] for groups in _colourings(fit)])
+    figure = draw.score_panels(views, [column for _, column in data.labels().iloc[:, :2].items()])
     yield Section("Samples before and after correction", text, figure)
 
 
 def _variance(fit: FactorFit) -> Section:
     text = "What accounts for the differences among the samples of each study, with every variable weighted alike."
-    if len(fit.data.studies) > plots.MOST_BARS:
-        text += f" These are the first {plots.MOST_BARS} studies."
-    return Section("Variance explained", text, plots.variance_bars(fit.variance_explained, fit.loadings.columns))
-
-
-def _standardised(fit: FactorFit, factors: Factors) -> pd.DataFrame:
-    return pd.DataFrame(factors.selected.T, fit.data.variables[fit.scaling.modelled], factors.names)
+    if len(fit.data.studies) > draw.MOST_BARS:
+        text += f" These are the first {draw.MOST_BARS} studies."
+    return Section("Variance explained", text, plots.variance_explained(fit))
 
 
 def _shared(fit: FactorFit) -> Iterator[Section]:
-    loadings = _standardised(fit, fit.factors(SHARED)[0])
+    loadings = plots.standard_loadings(fit)
     if loadings.empty:
         return
     text = (
@@ -68,9 +61,9 @@ def _shared(fit: FactorFit) -> Iterator[Section]:
     if fit.model.loading_prior.sparse:
         text += "Blank cells were not selected. "
     text += "Where variables are many, the map has each factor's strongest."
-    if loadings.shape[1] > MOST_FACTORS:
-        text += f" It shows the first {MOST_FACTORS} of {loadings.shape[1]} factors."
-    yield Section("Loadings", text, plots.loadings_map({"": loadings.iloc[:, :MOST_FACTORS]}))
+    if loadings.shape[1] > plots.MOST_FACTORS:
+        text += f" It shows the first {plots.MOST_FACTORS} of {loadings.shape[1]} factors."
+    yield Section("Loadings", text, plots.loadings(fit))
 
     shares = fit.variance_explained[loadings.columns].mul(fit.data.sizes / len(fit.data.x), axis=0).sum()
     table = pd.DataFrame({"Factor": loadings.columns, "Variance": [f"{share:.1%}" for share in shares]})
@@ -83,16 +76,33 @@ def _shared(fit: FactorFit) -> Iterator[Section]:
 
 
 def _specific(fit: FactorFit) -> Iterator[Section]:
-    owners = [
-        (study, own) for study, own in zip(fit.data.studies, fit.factors(SPECIFIC), strict=True) if len(own.names)
-    ]
+    owners = [(study, own) for study, own in fit.specific_loadings.items() if own.shape[1]]
     if not owners:
         return
-    panels = {str(study): _standardised(fit, own).iloc[:, :MOST_SPECIFIC] for study, own in owners[:MOST_STUDIES]}
+    panels = {
+        str(study): plots.standard_loadings(fit, study).iloc[:, :MOST_SPECIFIC] for study, _ in owners[:MOST_STUDIES]
+    }
     text = (
         "Patterns that a study has beyond the shared ones: its own biology or habits, or an artefact. Correction "
         "removes them. Factors with the same name in different studies are unrelated."
     )
-    if sum(panel.shape[1] for panel in panels.values()) < sum(len(own.names) for _, own in owners):
+    if sum(panel.shape[1] for panel in panels.values()) < sum(own.shape[1] for _, own in owners):
         text += f" The maps show up to {MOST_SPECIFIC} factors, of up to {MOST_STUDIES} studies."
-    yield Section("Study-specific loadings", text, plots.loadings_map(panels))
+    yield Section("Study-specific loadings", text, draw.loadings_map(panels))
+
+
+def _effects(fit: FactorFit) -> Iterator[Section]:
+    kept = fit.data.design.columns[~fit.data.removed]
+    if kept.empty or fit.solution.point:
+        return
+    table = fit.intervals("coefficients").dropna().reset_index()
+    table = table[table["covariate"].isin(kept) & (table["upper"] > table["lower"])]
+    clear = int(((table["lower"] > 0) | (table["upper"] < 0)).sum())
+    top = table.loc[(table["mean"].abs() / (table["upper"] - table["lower"])).nlargest(MOST_EFFECTS).index]
+    effects = ["{:.3g} ({:.3g} to {:.3g})".format(*row) for row in top[["mean", "lower", "upper"]].to_numpy()]
+    shown = pd.DataFrame({"Variable": top["variable"], "Covariate": top["covariate"], "Effect (90% interval)": effects})
+    text = (
+        f"The 90% intervals of {clear:,} of {len(table):,} effects leave out zero; with no real effects, about a tenth "
+        "would. These are the clearest. An effect is that of one unit, or of a level against the first."
+    )
+    yield Section("Covariate effects", text, table=shown)

@@ -154,7 +154,9 @@ class FactorFit(Fit):
     def means(self) -> pd.DataFrame:
         """Variable × study: the means, with the covariates at their average over all rows."""
         offset = self.scaling.offset(self.scaling.coefficients(self._weights(EFFECTS)[0]), self.data)
-        return self._by_variable(offset + self.scaling.restore(self._weights(MEANS)[:, 0]), self.data.studies.rename("study"))
+        return self._by_variable(
+            offset + self.scaling.restore(self._weights(MEANS)[:, 0]), self.data.studies.rename("study")
+        )
 
     @cached_table
     def variance_explained(self) -> pd.DataFrame:
@@ -199,7 +201,9 @@ class FactorFit(Fit):
 
         return intervals(self, name, probability)
 
-    def covariance(self, study: Hashable | None = None, variables: Names = None, probability: float = 0.9) -> pd.DataFrame:
+    def covariance(
+        self, study: Hashable | None = None, variables: Names = None, probability: float = 0.9
+    ) -> pd.DataFrame:
         """The same, for each pair of `variables`: in a study, Σ_s, or with no `study`, the shared part ΦΦ'."""
         from .intervals import covariance
 
@@ -230,6 +234,16 @@ class FactorFit(Fit):
         residuals are rescaled to the pooled noise. The other covariates' effects and shared factors are kept.
         """
         return self.applied(new).corrected()
+
+    def annotate(self, adata: Any, key: str = "multistudy") -> None:
+        """Write the results for an AnnData's rows into it.
+
+        They go to `obsm["X_{key}"]`, `varm["{key}_loadings"]` and `layers["{key}_corrected"]`. Variables
+        that the fit lacks have loadings of zero, and NaN in the layer.
+        """
+        from .annotate import annotate
+
+        annotate(self, adata, key)
 
     @cached_property
     def predictive_solution(self) -> Solution:
@@ -275,5 +289,7 @@ class FactorFit(Fit):
     def prior_draws(self, size: int) -> drawing.Draws:
         return drawing.prior_draws(self, size)
 
-    def simulate(self, draw: drawing.Draws, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulate(
+        self, draw: drawing.Draws, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         return drawing.simulate(self, draw, rows, columns, rng)

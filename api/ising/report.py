@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from .. import plots
 from ..diagnostics import networks
 from ..diagnostics.page import Section
 from .results import GraphFit
@@ -10,25 +11,22 @@ MOST_ROWS = 20
 
 
 def sections(fit: GraphFit) -> list[Section]:
-    edges, items = fit.selected(), fit.data.variables
-    places = networks.layout(edges, items)
-    graphs = {str(study): edges[edges["study"] == study] for study in fit.data.studies}
     text = (
         "Two items are joined if their answers go together (red) or against each other (blue), with all other answers "
         "held fixed. Thicker lines are stronger, on one scale for all groups. Edges with probability above a half are "
         "drawn. A missing line may mean no edge or too little evidence: edges.csv gives a verdict on each."
     )
-    result = [Section("Networks", text, networks.networks(graphs, places, "coupling"))]
+    result = [Section("Networks", text, plots.networks(fit))]
     if len(fit.data.studies) > 1:
-        result.append(_differences(fit, places))
+        result.append(_differences(fit))
         if fit.model.linked:
             chance = fit.model.prior.link_probability
             text = f"The probability that two groups tend to have the same edges. Without data it is {chance:g}."
-            result.append(Section("Relatedness", text, networks.relatedness_map(fit.relatedness)))
+            result.append(Section("Relatedness", text, plots.relatedness(fit)))
     return result
 
 
-def _differences(fit: GraphFit, places: pd.DataFrame) -> Section:
+def _differences(fit: GraphFit) -> Section:
     table = fit.differences
     table = table[(table["probability"] > 0.5) | (table["lower"] > 0) | (table["upper"] < 0)]
     if table.empty:
@@ -54,4 +52,5 @@ def _differences(fit: GraphFit, places: pd.DataFrame) -> Section:
         "between its couplings leaves out zero. Among many comparisons, some do so by chance. The table has the "
         "clearest; red lines mean a higher coupling in the first group."
     )
+    places = networks.layout(fit.selected(), fit.data.variables)
     return Section("Edges that differ", text, networks.networks(graphs, places, "difference"), shown)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..base import Description, Fit, NewRows, cached_table, interval
 from ..data.answers import binary
+from ..data.errors import DataError, listing
 from ..inference.ising import Posterior, program_arguments
 from ..models import MultiIsing
 from ..models.binary import symmetric
@@ -161,7 +162,11 @@ class GraphFit(Fit):
         The Series is named "exact_log_density" or "pseudo_log_density". The second sums each answer's
         log probability given the others, and can't be compared with the first.
         """
-        data = self.data if new is None else self.data.like(new)
+        data = self.data if new is None else self.data.like(new, new_studies=True)
+        if len(unseen := data.studies[len(self.data.studies) :]):
+            raise DataError(
+                f"The fit has no graph for {listing(unseen)}. Leave those rows out, or fit again with them."
+            )
         with jax.enable_x64(True):
             values = self.posterior.log_density(binary(data.x, data.variables, self.signed)[0], data.study)
         return pd.Series(values, data.index, name=f"{self.likelihood}_log_density")
@@ -226,6 +231,3 @@ class GraphFit(Fit):
         edges = self.edges.join(self.evidence[["bayes_factor", "verdict"]]).set_index(["study", "a", "b"])
         differences = self.differences.set_index(["study", "other", "a", "b"])
         return {"edges": edges, "relatedness": self.relatedness, "differences": differences}
-
-    def row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
-        return {"log_density": self.log_density(new).to_frame()}

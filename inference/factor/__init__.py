@@ -2,7 +2,7 @@
 
 from .draws import Draw
 from .engines import TOLERANCE, solve, solve_study, with_spare_columns
-from .moves import limits_of
+from .moves import Start, limits_of
 from .rows import Table
 from .samplers import corrected_draws, sample, summarised
 from .solution import Solution
@@ -17,6 +17,7 @@ __all__ = [
     "TOLERANCE",
     "Draw",
     "Solution",
+    "Start",
     "Table",
     "corrected_draws",
     "limits_of",

@@ -9,7 +9,7 @@ import numpy as np
 from ...models import FactorModel
 from ..loop import Budget
 from ..options import Options
-from .moves import Limits, Moves, limits_of
+from .moves import Limits, Moves, Start, limits_of
 from .rows import Rows, Table, arrange
 from .search import Candidate, Search
 from .solution import Approximation, Solution
@@ -21,8 +21,8 @@ from .stochastic import stochastic_step
 TOLERANCE = {"vi": 3e-6, "svi": 3e-6, "em": 1e-8}
 
 
-def solve(model: FactorModel, table: Table, method: str, options: Options) -> Solution:
-    """Find the numbers of factors, and then fit to convergence."""
+def solve(model: FactorModel, table: Table, method: str, options: Options, start: Start | None = None) -> Solution:
+    """Find the numbers of factors, and then fit to convergence. From a `start`, factors can only be dropped."""
     tolerance, point = options.tolerance or TOLERANCE[method], method == "em"
     moves, rows = _prepare(model, table, options.seed, condense=method != "svi")
     del table  # the largest array here, and the rows hold all of it
@@ -30,11 +30,11 @@ def solve(model: FactorModel, table: Table, method: str, options: Options) -> So
     search = Search(moves, partial(step, model, model.flat, rows), Budget(options.max_iterations, options.progress))
     if method == "svi":
         search = replace(search, step=partial(stochastic_step, model, rows, options.batch_size, moves.rng), window=2)
-    fit = search.run()
-    if point and not model.flat:
+    mode = point and not model.flat
+    state = moves.resume(start) if start else _as_point(search.run()) if mode else search.run().state
+    if mode:
         search = replace(search, step=partial(step, model, True, rows))
-        return _solution(search, search.settle(_as_point(fit), tolerance=tolerance, bar=-np.inf), point)
-    return _solution(search, search.settle(fit.state, tolerance=tolerance), point)
+    return _solution(search, search.settle(state, tolerance=tolerance, bar=-np.inf if mode else 0.0), point)
 
 
 def with_spare_columns(solution: Solution, table: Table, budget: Budget, seed: int = 0) -> Solution:

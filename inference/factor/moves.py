@@ -22,6 +22,14 @@ class Limits(NamedTuple):
     most: np.ndarray  # (G,)
 
 
+class Start(NamedTuple):
+    """Values to start from, in place of the search."""
+
+    shared: np.ndarray  # (K, p)
+    specific: list[np.ndarray]  # the same for each study
+    noise: np.ndarray  # (S, p)
+
+
 def limits_of(model: FactorModel, sizes: np.ndarray, variables: int, terms: int) -> dict[int, Limits]:
     """What the model asks for, within what studies of these `sizes` can show. One study has no factors of its own."""
     freedom = {SHARED: np.array([sizes.sum() - len(sizes) - terms - 1]), SPECIFIC: (sizes - 2) * (len(sizes) > 1)}
@@ -85,6 +93,18 @@ class Moves:
             loadings = proposals.shared_part(self.rows, loadings, noise, least, most)
         state = self.place(empty_state(self.rows, noise), SHARED, [simplified(loadings)])
         return self.grow(state, SPECIFIC, self.limits[SPECIFIC].least)
+
+    def resume(self, start: Start) -> State:
+        """The strongest of the given columns that the model allows."""
+        state = empty_state(self.rows, start.noise.mean(0))._replace(precision=1 / start.noise)
+        for index, copies in (SHARED, [start.shared]), (SPECIFIC, start.specific):
+            least, most = self.limits[index]
+            state = with_loadings(
+                self.model, self.rows, state, index, [own[:k] for own, k in zip(copies, most, strict=True)]
+            )
+            if lacking := max(least - min(map(len, copies)), 0):
+                state = self.grow(state, index, lacking)
+        return state
 
     def add_shared(self, fit: Step) -> Iterator[State]:
         if self.room(fit.safe, SHARED).any():

@@ -50,7 +50,9 @@ def _gibbs(solution: Solution, table: Table, starts: Sequence[State], options: O
         return state._replace(blocks=tuple(jax.tree.map(lambda leaf, k=k: leaf[:, :k], block) for block, k in blocks))
 
     kernel, starts = FactorGibbs(solution.model), [narrowed(state) for state in starts]
-    run = run_chains(kernel, (arrange(table),), options, plan, Draw.invariants, starts=starts, later=solution.row_bytes(table))
+    run = run_chains(
+        kernel, (arrange(table),), options, plan, Draw.invariants, starts=starts, later=solution.row_bytes(table)
+    )
     return run._replace(draws=run.draws.trimmed(shared, max(specific)))
 
 

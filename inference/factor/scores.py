@@ -145,6 +145,8 @@ def _cholesky(matrices: Array) -> Array:
     """Lower triangular roots, found in the same way."""
     if isinstance(matrices, np.ndarray):
         return np.linalg.cholesky(matrices)
+    if not matrices.size:
+        return matrices
 
     def eliminate(a: Array, k: Array) -> tuple[Array, Array]:
         column = jnp.where(jnp.arange(len(a))[:, None] < k, 0.0, a[k] * jax.lax.rsqrt(a[k, k]))
@@ -155,7 +157,9 @@ def _cholesky(matrices: Array) -> Array:
 
 def _apply(matrices: Array, vectors: Array) -> Array:
     """Each row's matrix, or the one they share, times its vector."""
-    return vectors @ matrices[..., 0, :, :].mT if matrices.shape[-3] == 1 else (matrices * vectors[..., None, :]).sum(-1)
+    return (
+        vectors @ matrices[..., 0, :, :].mT if matrices.shape[-3] == 1 else (matrices * vectors[..., None, :]).sum(-1)
+    )
 
 
 def expect(rows: Rows, state: State, jitter: Jitter | None = None) -> Moments:

@@ -37,7 +37,9 @@ class Step(NamedTuple):
     noise: Gamma
 
 
-def maximise(model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool, frozen: bool = False) -> Step:
+def maximise(
+    model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool, frozen: bool = False
+) -> Step:
     """Update everything but the scores, and evaluate the objective."""
     state, sweeps = update_weights(model, rows, moments, origin, point, frozen)
     squares = residual_squares(rows, moments, state)
@@ -56,7 +58,9 @@ def maximise(model: FactorModel, rows: Rows, moments: Moments, origin: State, po
 
 
 @partial(jax.jit, static_argnames=("model", "point", "frozen"))
-def step(model: FactorModel, point: bool, rows: Rows, state: State, anchor: State, momentum: float, frozen: bool = False) -> Step:
+def step(
+    model: FactorModel, point: bool, rows: Rows, state: State, anchor: State, momentum: float, frozen: bool = False
+) -> Step:
     """Coordinate ascent on the ELBO or, with `point`, EM on the program's log density.
 
     With `frozen`, the weights that studies share stay as they are.

@@ -32,7 +32,9 @@ def pool(values: Array, copies: int) -> Array:
     return values.sum(0, keepdims=True) if copies == 1 else values
 
 
-def sweep_block(prior: Prior, rows: Rows, moments: Moments, state: State, index: int, point: bool, variates: Variates | None = None) -> Sweep:
+def sweep_block(
+    prior: Prior, rows: Rows, moments: Moments, state: State, index: int, point: bool, variates: Variates | None = None
+) -> Sweep:
     """Update a block's columns in turn, each for all variables and all its copies at once. `variates` draw them."""
     block, spans = state.blocks[index], state.spans
     copies, conditional = len(block.mean), prior.conditional(block.hyper, block.active, point)

@@ -80,7 +80,9 @@ class Posterior:
             result[:, group == s] = np.concat(parts, axis=1)[:, copies]
         return result
 
-    def simulate(self, main: np.ndarray, coupling: np.ndarray, group: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulate(
+        self, main: np.ndarray, coupling: np.ndarray, group: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """New answers for rows of these groups, from one draw of the graphs."""
         sizes = np.bincount(group)
         z = np.asarray(_simulate(int(sizes.max()), rng.integers(2**31), main, coupling, self.answers.centre), float)

@@ -1,0 +1,116 @@
+"""Figures of a fit. Each function returns a matplotlib `Figure`, and leaves pyplot and its settings alone.
+
+Colours are safe for colour-blind readers. Where variables or rows are many, a figure shows the strongest or a sample.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from .base import SAMPLERS, Fit
+from .data.columns import encode, find
+from .diagnostics import networks as graphs
+from .diagnostics import plots as draw
+from .factor.results import FactorFit
+from .inference.factor import SHARED, SPECIFIC
+from .ising.results import GraphFit
+from .models import SpikeSlabPrior
+from .models.priors import SLABS
+
+__all__ = [
+    "checks",
+    "loadings",
+    "networks",
+    "objective",
+    "priors",
+    "relatedness",
+    "scores",
+    "top_variables",
+    "variance_explained",
+]
+MOST_FACTORS = 15
+
+
+def standard_loadings(fit: FactorFit, study: Hashable | None = None) -> pd.DataFrame:
+    """The shared loadings, or a study's own, in each variable's standard deviations."""
+    place = 0 if study is None else encode(pd.Series([study], name="study"), fit.data.studies)[0]
+    factors = fit.factors(SHARED if study is None else SPECIFIC)[place]
+    return pd.DataFrame(factors.selected.T, fit.data.variables[fit.scaling.modelled], factors.names)
+
+
+def _chosen(table: pd.DataFrame, factors: Sequence[str] | None, most: int) -> pd.DataFrame:
+    if table.columns.empty:
+        raise ValueError("There are no such factors to draw.")
+    return table.iloc[:, :most] if factors is None else table[find(table.columns, factors, "factor")]
+
+
+def loadings(fit: FactorFit, study: Hashable | None = None, factors: Sequence[str] | None = None) -> Figure:
+    """A heat map of the shared loadings, or of a `study`'s own. By default, of the first 15 factors."""
+    table = _chosen(standard_loadings(fit, study), factors, MOST_FACTORS)
+    return draw.loadings_map({"" if study is None else str(study): table})
+
+
+def top_variables(
+    fit: FactorFit, study: Hashable | None = None, factors: Sequence[str] | None = None, top: int = 10
+) -> Figure:
+    """Bars for each factor's `top` largest loadings. By default, for the first 9 factors."""
+    return draw.top_bars(_chosen(standard_loadings(fit, study), factors, 9), top)
+
+
+def scores(fit: FactorFit, factors: Sequence[str] | None = None, colour: pd.Series | None = None) -> Figure:
+    """The rows on two factors, coloured by study and by the first covariate, or by `colour`, in the rows' order."""
+    table = _chosen(fit.scores(), factors, 2)
+    if table.shape[1] == 1:
+        table = table.assign(row=np.arange(len(table)))
+    colours = [column for _, column in fit.data.labels().iloc[:, :2].items()]
+    if colour is not None:
+        colour = pd.Series(colour)
+        colours = [colour if colour.dtype.kind in "fiu" else colour.astype("category")]
+    return draw.score_panels({"": table}, colours or [pd.Series("all", table.index, "category", "study")])
+
+
+def variance_explained(fit: FactorFit) -> Figure:
+    """One stacked bar for each study."""
+    return draw.variance_bars(fit.variance_explained, fit.loadings.columns)
+
+
+def objective(fit: Fit) -> Figure:
+    """A factor engine's objective at each iteration. For other fits, the log-likelihood of each chain's draws."""
+    if isinstance(fit, FactorFit) and fit.method not in SAMPLERS:
+        return draw.lines(fit.objective.to_frame(), "log density" if fit.solution.point else "ELBO")
+    total = fit.idata["sample_stats"]["total_log_likelihood"].to_numpy()
+    return draw.lines(pd.DataFrame(total.T).add_prefix("chain ").rename_axis("draw"), "log-likelihood")
+
+
+def checks(fit: Fit) -> Figure:
+    """For each predictive check, the observed figures against the model's."""
+    points = fit.checks.points
+    return draw.agreement_panels(points.assign(study=pd.Categorical(points["study"], fit.data.studies)))
+
+
+def networks(fit: GraphFit, fdr: float | None = None) -> Figure:
+    """Each group's `selected` edges, on one layout."""
+    edges = fit.selected(fdr)
+    panels = {str(study): edges[edges["study"] == study] for study in fit.data.studies}
+    return graphs.networks(panels, graphs.layout(edges, fit.data.variables), "coupling")
+
+
+def relatedness(fit: GraphFit) -> Figure:
+    """The probability of a link between each two groups."""
+    return graphs.relatedness_map(fit.relatedness)
+
+
+def priors(chosen: Mapping[str, SpikeSlabPrior] | None = None, variables: int = 100) -> Figure:
+    """Each prior's spike and slab, and the chance that a loading of each size is in the slab.
+
+    By default, the four published priors. The default spike's width depends on the number of `variables`.
+    """
+    chosen = {kind: SpikeSlabPrior.published(kind) for kind in SLABS} if chosen is None else chosen
+    grid, curves = np.linspace(-2, 2, 800), {}
+    for name, prior in chosen.items():
+        both = prior.mixture(np.array(0.5), prior.slab_width, variables)
+        densities = {"spike": np.exp(both.spike.log_prob(grid)), "slab": np.exp(both.slab.log_prob(grid))}
+        curves[name] = pd.DataFrame(densities | {"P(slab)": np.asarray(both.inclusion(grid))}, grid)
+    return draw.prior_panels(curves)

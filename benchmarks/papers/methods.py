@@ -1,0 +1,77 @@
+"""The comparison methods of Avalos-Pacheco, Rossell and Savage (2022), from the library's public parts."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+import multistudy as ms
+from multistudy.models import Column, Prior
+
+PUBLISHED = {"Normal-SS": "normal", "MOM-SS": "mom", "Laplace-SS": "laplace", "Laplace-MOM-SS": "laplace-mom"}
+
+
+def em(
+    prior: Any, data: ms.Studies, iterations: int, start: ms.FactorFit | None = None, factors: int | None = None
+) -> ms.FactorFit:
+    """The papers stop EM after a set number of iterations, converged or not."""
+    with warnings.catch_warnings(action="ignore", category=ms.ConvergenceWarning):
+        return ms.fit(ms.FactorRegression(prior, factors), data, "em", start=start, max_iterations=iterations)
+
+
+def flat(data: ms.Studies, factors: int = 100) -> ms.FactorFit:
+    """Maximum likelihood with many factors, or as many as the data can hold. Its varimax rotation starts the others."""
+    rows, variables = data.x.shape
+    return em(
+        "flat", data, 10, factors=min(factors, variables - 1, rows - len(data.studies) - data.design.shape[1] - 2)
+    )
+
+
+def pruning(prior: Prior, start: ms.FactorFit) -> ms.FactorFit:
+    """100 iterations of EM. Columns that select nothing are dropped after 10, which makes the rest cheaper."""
+    return em(prior, start.data, 90, em(prior, start.data, 10, start))
+
+
+def fast_bfa(start: ms.FactorFit) -> ms.FactorFit:
+    """Ročková and George (2016): a nearly flat Laplace slab, and a spike that narrows in three warm starts.
+
+    The engine's own parameter expansion stands in for their rotation step.
+    """
+    for rate in 5, 10, 20:
+        start = em(ms.SpikeSlabPrior("laplace", 1 / rate, 1000.0, learn_slab=False), start.data, 20, start)
+    return start
+
+
+class Threshold(NamedTuple):
+    penalty: jax.Array
+
+    def mode(self, a: jax.Array, b: jax.Array, previous: jax.Array) -> Column:
+        mean = jnp.sign(b) * (abs(b) - self.penalty).clip(0) / a
+        cost = -dist.Laplace(0, 1 / self.penalty).log_prob(previous).sum(-1)
+        return Column(mean, 0 * mean, (mean != 0) / a, (mean != 0) * 1.0, abs(mean), cost)
+
+
+@dataclass(frozen=True)
+class Lasso(Prior):
+    """An L1 penalty on the loadings, for EM only."""
+
+    penalty: float
+    sparse = True
+
+    def sample(self, name: str, rank: np.ndarray, variables: int, integrate: bool) -> jax.Array:
+        return numpyro.sample(name, dist.Laplace(jnp.zeros(variables), 1 / self.penalty).to_event(1))
+
+    def conditional(self, hyper: Any, active: jax.Array, point: bool) -> Any:
+        return Threshold(jnp.full((*active.shape, 1), self.penalty))
+
+
+def lasso_bic(start: ms.FactorFit) -> ms.FactorFit:
+    rows = len(start.data.x)
+    fits = [pruning(Lasso(share * rows**0.5), start) for share in (0.5, 1, 2)]
+    return min(fits, key=lambda fit: math.log(rows) * np.count_nonzero(fit.loadings) - 2 * fit.log_density().sum())

@@ -1,0 +1,191 @@
+"""Reading delimited text, as people and spreadsheets save it."""
+
+import csv
+import zlib
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from .columns import MISSING, Names, as_list, is_text, loose, refuse_cells, require_unique
+from .covariates import columns_of, find_terms
+from .errors import DataError, listing
+
+HEAD = 50  # lines in which to look for the header
+COMMA_DECIMAL = r"\s*[-+−]?\d*,\d+(?:[eE][-+]?\d+)?\s*"
+POINT_DECIMAL = r"\s*[-+−]?[\d.]*\.\d+(?:,\d+|[eE][-+]?\d+)?\s*"
+THOUSANDS = r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*"
+
+
+class Header(NamedTuple):
+    separator: str
+    row: int
+    names: list[str]
+
+
+class Roles(NamedTuple):
+    """What is known of the columns before they are read. Names that the file lacks are left for `Studies` to report."""
+
+    labels: list[Hashable]  # the study and the IDs, which mark the header
+    literal: list[Hashable]  # other columns to take exactly as written
+    terms: list[Hashable]  # covariates, or formulas of them
+    variables: Names
+    coded: bool  # whether the variables have a coding
+    matrix: bool = False  # whether the first column names the rows
+
+
+class Source(NamedTuple):
+    path: Path
+    encoding: str
+    content: bytes | None  # in place of the file's
+
+    def parse(self, **options: Any) -> pd.DataFrame:
+        return pd.read_csv(
+            self.path if self.content is None else BytesIO(self.content), encoding=self.encoding, **options
+        )
+
+
+def read_delimited(path: Path, roles: Roles, encoding: str, content: bytes | None = None) -> pd.DataFrame:
+    source = Source(path, encoding, content)
+    try:
+        header = _find_header(source, roles.labels)
+        if roles.matrix:
+            header.names[0] = ""
+        columns = pd.Index([name for name in header.names if name])
+        require_unique(columns, "column names")
+        terms = columns_of(find_terms(columns, roles.terms))
+        labels = list(columns[columns.map(loose).isin([loose(name) for name in roles.labels + roles.literal])])
+        if roles.variables is not None:
+            labels += list(
+                columns[~columns.map(loose).isin([loose(name) for name in as_list(roles.variables) + terms])]
+            )
+        # "None" can be a category or an answer, so these columns are left for `Studies` to read.
+        return _read_body(source, header, labels, list(columns) if roles.coded else terms)
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as 'CSV UTF-8', "
+            "or name its encoding, such as cp1252 or utf-16, with `encoding`."
+        ) from error
+    except pd.errors.EmptyDataError as error:
+        raise DataError(f"{path} is empty.") from error
+    except (OSError, EOFError, LookupError, BadZipFile, zlib.error, pd.errors.ParserError) as error:
+        raise DataError(f"Can't read {path}: {getattr(error, 'strerror', None) or str(error).strip()}") from error
+
+
+def _lines(source: Source, most: int | None = None) -> pd.Series:
+    """The file's lines, uncut."""
+    whole: dict[str, Any] = {"sep": "\x1f", "quoting": csv.QUOTE_NONE, "skip_blank_lines": False, "na_filter": False}
+    return source.parse(names=["line"], nrows=most, dtype=str, **whole)["line"] + "\n"
+
+
+def _find_header(source: Source, wanted: list[Hashable]) -> Header:
+    """Take the separator that cuts the most lines alike, and the first row that looks like its header."""
+    lines = _lines(source, HEAD)
+    cuts = []
+    for separator in "\t;,":
+        try:
+            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        except csv.Error:  # the wrong separator leaves a wide table's lines as cells too long to read
+            rows = []
+        widths = Counter(len(row) for row in rows if len(row) > 1 and any(row))
+        width = max(widths, key=lambda size: (widths[size], size), default=0)
+        cuts.append((widths[width] + (widths[width - 1] == 1), separator, width, rows))
+    _, separator, width, rows = max(cuts, key=lambda cut: cut[0])
+    if not width:
+        raise DataError(f"{source.path} has no table: no line is divided by commas, tabs or semicolons.")
+    filled = [sum(map(bool, row)) for row in rows]
+    full = [i for i, row in enumerate(rows) if filled[i] > max(filled) / 2 and len(row) >= width - 1]
+    named = (i for i in full if set(map(loose, wanted)) <= set(map(loose, rows[i])))
+    first = next(named, min(full, default=0))
+    names = [name.strip() for name in rows[first]]
+    if all(pd.Series(names).str.fullmatch(f"{POINT_DECIMAL}|{COMMA_DECIMAL}|")):
+        raise DataError(f"{source.path} starts with numbers, not with column names. Add a header row.")
+    # R leaves out the header cell above its row names. A separator that ends each row is no such cell.
+    if len(names) == width - 1:
+        trailing = not any(row[-1] for row in rows[first:] if len(row) == width)
+        names = [*names, ""] if trailing else ["", *names]
+    return Header(separator, first, names)
+
+
+def _read_body(source: Source, header: Header, labels: list[str], worded: list[str]) -> pd.DataFrame:
+    names = np.array(header.names, object)
+    literal = np.isin(names, [*labels, ""])
+    verbatim = literal | np.isin(names, worded)
+    parse: Callable[..., Any] = partial(
+        source.parse,
+        sep=header.separator,
+        skiprows=header.row + 1,
+        names=range(len(names)),
+        dtype=dict.fromkeys(np.flatnonzero(verbatim).tolist(), str),
+        keep_default_na=False,
+        na_values={i: [""] if literal[i] else ["", "NA"] if text else MISSING for i, text in enumerate(verbatim)},
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        low_memory=False,
+    )
+    cells = parse()
+    written = _written(source, header) if cells.iloc[:, -1].isna().any() else np.ones(len(cells), bool)
+    frame = _tidy(cells, written, header.names)
+    numeric = frame.columns.difference(labels, sort=False)
+    if _has_decimal_commas(frame[numeric], header.separator):
+        frame = _tidy(parse(decimal=","), written, header.names)
+        left = frame[numeric].loc[:, is_text(frame[numeric])]
+        refuse_cells(
+            left,
+            _matches(left, POINT_DECIMAL),
+            "written with a point, in a file with decimal commas",
+            "Use one decimal mark, and no thousands separators.",
+        )
+        frame[left.columns] = left.mask(_matches(left, COMMA_DECIMAL), left.replace(",", ".", regex=True))
+    return frame
+
+
+def _written(source: Source, header: Header) -> np.ndarray:
+    """Which rows have anything in them, if only "NA". To pandas, those and blank and cut-off rows look alike."""
+    reader = csv.reader(_lines(source), delimiter=header.separator, skipinitialspace=True)
+    width = max(i for i, name in enumerate(header.names) if name) + 1
+    written = []
+    for row in islice(reader, header.row + 1, None):
+        written.append(any(map(str.strip, row)))
+        if written[-1] and len(row) < width:
+            raise DataError(
+                f"Line {reader.line_num:,} has {len(row):,} of the header's {width:,} cells, starting with "
+                f"{row[0][:40]!r}. Complete or remove it; the file may have been cut off."
+            )
+    return np.array(written, bool)
+
+
+def _tidy(frame: pd.DataFrame, written: np.ndarray, names: list[str]) -> pd.DataFrame:
+    """Name the rows and columns, and remove those that hold nothing."""
+    if not isinstance(frame.index, pd.RangeIndex):
+        raise DataError(f"The first row has more cells than the header's {len(names):,}. Name every column.")
+    frame = frame.copy().loc[written]  # the copy merges pandas' blocks, one for each column
+    index: pd.Index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    used = np.flatnonzero(frame.notna().to_numpy().any(0) | np.array(names, bool)).tolist()
+    unnamed = [i for i in used if not names[i]]
+    if unnamed[:1] == used[:1] != []:
+        index = pd.Index(frame[unnamed.pop(0)], name="row")
+        require_unique(index, "row names")
+    if unnamed:
+        raise DataError(f"Columns {listing(i + 1 for i in unnamed)} have values but no name. Name or remove them.")
+    return frame.loc[:, np.array(names, bool)].set_axis([name for name in names if name], axis=1).set_axis(index)
+
+
+def _matches(frame: pd.DataFrame, pattern: str) -> np.ndarray:
+    cells = pd.Series(frame.to_numpy(object).ravel(), dtype=str)
+    return cells.str.fullmatch(pattern).to_numpy(bool).reshape(frame.shape)
+
+
+def _has_decimal_commas(frame: pd.DataFrame, separator: str) -> bool:
+    text = frame.loc[:, is_text(frame)]
+    commas = _matches(text, COMMA_DECIMAL)
+    if commas.any() and separator != ";" and (commas == _matches(text, THOUSANDS)).all():
+        refuse_cells(text, commas, "ambiguous", "The comma may mark decimals or thousands: save numbers without it.")
+    return bool(commas.any())

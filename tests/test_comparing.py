@@ -1,0 +1,170 @@
+"""Comparing and criticising fits through ArviZ."""
+
+from functools import cache
+
+import arviz_plots
+import arviz_stats
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from graphs import trees
+from matplotlib.figure import Figure
+from workloads import studies
+
+import multistudy as ms
+
+WORK = studies(np.random.default_rng(2), [200, 300], variables=16, shared=2, specific=1, terms=1)
+FRAME = WORK.frame
+SURVEY, _ = trees(np.random.default_rng(0), 5, 300, [0, 0])
+VARIABLES = [f"x{j}" for j in range(16)]
+
+
+def studied(frame, **options):
+    return ms.Studies(frame, "study", "v0", **options)
+
+
+@cache
+def fitted(name):
+    model, method = {
+        "right": (ms.MultiStudyFactors(), "vi"),
+        "none": (ms.FactorRegression(factors=0), "vi"),
+        "point": (ms.FactorRegression("flat", factors=1), "em"),
+        "graphs": (ms.MultiIsing(), "gibbs"),
+    }[name]
+    return ms.fit(model, ms.Studies(SURVEY, "group") if name == "graphs" else studied(FRAME), method)
+
+
+@pytest.mark.parametrize(("name", "small"), [("right", "factor_variance"), ("graphs", "edge_count")])
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*look binary")
+def test_arviz_takes_the_tree_as_it_is(name, small):
+    result = fitted(name)
+    tree = result.predictive(20, prior=True)
+    groups = {"posterior", "log_likelihood", "sample_stats", "observed_data", "constant_data"}
+    assert set(result.idata.children) == groups
+    assert set(tree.children) == groups | {"posterior_predictive", "prior", "prior_predictive"}
+    (site,) = tree["observed_data"].data_vars
+    assert tree["prior_predictive"][site].shape == (1, 20, *result.data.x.shape)
+    assert abs(tree["posterior_predictive"][site].mean(("chain", "draw", "row")) - result.observed.mean(0)).max() < 0.1
+    assert arviz_stats.summary(tree, var_names=small)["r_hat"].astype(float).max() < 1.06
+    assert 0 < result.log_density().sum() - arviz_stats.loo(tree).elpd < 250
+    for plot in arviz_plots.plot_trace, arviz_plots.plot_rank:
+        assert plot(tree, var_names=[small]).viz["figure"].item().axes
+    assert arviz_plots.plot_ppc_dist(tree, num_samples=5, kind="ecdf").viz["figure"].item().axes
+    plt.close("all")
+
+
+def test_loo_ranks_fits_and_pairs_their_rows_by_label():
+    shuffled = ms.fit(ms.FactorRegression(factors=0), studied(FRAME.sample(frac=1, random_state=0).iloc[:, ::-1]))
+    table = ms.compare({"none": fitted("none"), "right": fitted("right"), "shuffled": shuffled})
+    assert (table.index[0], set(table["method"])) == ("right", {"loo"})
+    assert table.at["right", "weight"] > 0.9
+    assert table.at["shuffled", "dse"] == pytest.approx(table.at["none", "dse"], rel=0.06)
+
+
+def test_loo_agrees_with_refitting_without_each_row():
+    frame, model = FRAME.iloc[175:225, :4], ms.FactorRegression(factors=0)
+    result = ms.fit(model, studied(frame), "gibbs", draws=500)
+    loo = arviz_stats.loo(result.idata, pointwise=True)
+    exact = [ms.fit(model, studied(frame.drop(i)), "gibbs", draws=500).log_density(frame.loc[[i]]) for i in frame.index]
+    gaps = loo.elpd_i.to_numpy() - pd.concat(exact)
+    assert abs(gaps.mean()) < 4 * gaps.sem()
+    assert gaps.std() < 0.1 < (result.log_density() - pd.concat(exact)).mean()
+
+
+def test_point_estimates_are_refitted_in_folds_and_weights_survive_tiny_densities():
+    huge = FRAME.assign(**FRAME[VARIABLES] * 1e60)  # each row's density is about exp(−2200)
+    fits = {count: ms.fit(ms.FactorRegression("flat", factors=count), studied(huge)) for count in (0, 3)}
+    table = ms.compare(fits, folds=2)
+    assert (list(table.index), set(table["method"])) == ([3, 0], {"2-fold"})
+    assert "point estimate" in table.attrs["reason"]
+    assert table.at[3, "weight"] > 0.9
+
+    # With no factors, a fold's fit is least squares on its own rows alone.
+    fold, total = ms.comparing._folds(fits[0].data, 2, 0), 0
+    assert pd.crosstab(fold, WORK.study).to_numpy().tolist() == [[100, 150]] * 2
+    for k in 0, 1:
+        total += ms.fit(fits[0].model, studied(huge[fold != k])).log_density(huge[fold == k]).sum()
+    assert table.at[0, "elpd"] == pytest.approx(total, abs=1e-3)
+
+
+def test_fits_on_different_scales_are_compared_in_the_datas_units():
+    counts = FRAME.assign(**np.expm1(FRAME[VARIABLES] - FRAME[VARIABLES].min()))
+    model = ms.FactorRegression(factors=0)
+    fits = {str(transform): ms.fit(model, studied(counts, transform=transform)) for transform in (None, "log1p")}
+    table = ms.compare(fits, "kfold", folds=2)
+    assert table.index[0] == "log1p"
+    on_log_scale = ms.compare({"a": fitted("none"), "b": fitted("none")}, "kfold", folds=2).at["a", "elpd"]
+    assert table.at["log1p", "elpd"] == pytest.approx(on_log_scale - np.log1p(counts[VARIABLES]).sum(axis=None))
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (lambda: ms.fit(ms.FactorRegression(factors=0), studied(FRAME.iloc[1:])), "different rows: '0'"),
+        (lambda: ms.fit(ms.FactorRegression(factors=0), studied(FRAME.assign(x3=FRAME["x3"] * 2))), "different values"),
+        (lambda: ms.fit(ms.FactorRegression(factors=0), studied(FRAME.assign(x3=1))), "different variables: 'x3'"),
+        (lambda: fitted("graphs"), "Normal density, and the other the exact likelihood"),
+    ],
+)
+def test_fits_of_other_data_are_refused(other, message):
+    with pytest.raises(ms.DataError, match=message):
+        ms.compare({"a": fitted("none"), "b": other()})
+
+
+def test_pseudo_against_exact_is_refused():
+    pseudo = ms.fit(ms.MultiIsing("pseudo"), ms.Studies(SURVEY, "group"), "vi")
+    with pytest.raises(ms.DataError, match="exact likelihood, and the other the pseudo"):
+        ms.compare({"a": fitted("graphs"), "b": pseudo})
+
+
+def flags(result):
+    return set(result.check().query("flagged").index.get_level_values("check"))
+
+
+def test_each_factor_check_flags_its_own_fault_and_passes_the_right_model():
+    assert flags(fitted("right")) == set()
+    assert "correlations" in flags(fitted("none"))
+    rng, model = np.random.default_rng(0), ms.FactorRegression(factors=0)
+    noise = FRAME.assign(**pd.DataFrame(rng.normal(size=(500, 16)), columns=VARIABLES))
+    assert flags(ms.fit(model, studied(noise))) == set()
+    assert flags(ms.fit(model, studied(noise.assign(**np.exp(noise[VARIABLES] / 3))))) == {"shapes"}
+
+    class Loud(ms.FactorRegression):
+        noise_prior = (500.0, 1000.0)
+
+    assert "variances" in flags(ms.fit(Loud(factors=0), studied(noise)))
+
+
+def test_each_graph_check_flags_its_own_fault_and_passes_the_right_model():
+    assert flags(fitted("graphs")) == set()
+    # An even number of yeses in every row leaves all pairs independent.
+    even = SURVEY.copy()
+    even.iloc[:, :4] = np.random.default_rng(0).integers(2, size=(600, 4))
+    even.iloc[:, 4] = even.iloc[:, :4].sum(axis=1) % 2
+    assert flags(ms.fit(ms.MultiIsing(), ms.Studies(even, "group"), "vi")) == {"sum scores"}
+    empty = ms.MultiIsing(prior=ms.GraphPrior(slab_variance=1e-4, lean_variance=0))
+    assert "pairwise tables" in flags(ms.fit(empty, ms.Studies(SURVEY, "group"), "vi"))
+
+
+def test_engines_are_set_against_gibbs():
+    table = ms.compare_engines(ms.MultiStudyFactors(), studied(FRAME))
+    assert list(table.index) == ["gibbs", "em", "vi"]
+    assert table.loc["gibbs", ["distance", "spread"]].tolist() == pytest.approx([0, 1])
+    assert table.at["em", "spread"] == 0
+    assert table.at["vi", "spread"] == pytest.approx(1, abs=0.1)
+    assert table["distance"].max() < 0.5
+
+
+def test_plots_are_figures_of_the_fits_numbers():
+    factors, graphs = fitted("right"), fitted("graphs")
+    top = ms.plots.top_variables(factors, study=1, top=3).axes[0]
+    expected = (factors.specific_loadings[1]["S1"] / factors.scaling.spread).abs().nlargest(3)
+    assert [label.get_text() for label in top.get_yticklabels()] == list(expected.index)
+    assert [abs(bar.get_width()) for bar in top.patches] == pytest.approx(list(expected))
+    assert ms.plots.objective(factors).axes[0].lines[0].get_ydata() == pytest.approx(factors.objective)
+    assert len(ms.plots.objective(graphs).axes[0].lines) == 4
+    figures = [getattr(ms.plots, name)(factors) for name in ("loadings", "scores", "variance_explained", "checks")]
+    figures += [ms.plots.networks(graphs), ms.plots.relatedness(graphs), ms.plots.priors()]
+    assert all(isinstance(figure, Figure) for figure in figures)
+    assert not plt.get_fignums()

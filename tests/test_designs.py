@@ -1,0 +1,106 @@
+"""Terms to keep and to remove, reference batches, and batches that a fit never saw."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from workloads import bands, lopsided, studies
+
+import multistudy as ms
+
+RNG = np.random.default_rng(0)
+WORK = bands(RNG, 230, 100, batches=2)
+VARIABLES = [f"x{j}" for j in range(100)]
+TRAIN, CLEAN = WORK.frame[:200], WORK.frame[200:]
+
+
+@cache
+def fitted(**options):
+    return ms.fit(ms.FactorRegression(), ms.Studies(TRAIN, "study", "v0", **options))
+
+
+def test_an_unseen_batch_loses_its_shift_and_its_extra_noise():
+    rng, result = np.random.default_rng(1), fitted()
+    shift = rng.normal(0, 4, 100)
+    new = CLEAN.assign(study="new")
+    new[VARIABLES] = WORK.mean[200:] - 2 * (WORK.study[200:, None] == 0) + shift + rng.normal(0, 2, (30, 100))
+    corrected = result.corrected(new)
+    assert list(corrected.index) == list(new.index)
+    expected = result.means @ result.data.sizes / 200 + result.coefficients["v0"] * (
+        new["v0"].mean() - TRAIN["v0"].mean()
+    )
+    assert np.linalg.norm(corrected.mean() - expected) < 0.01 * np.linalg.norm(shift)
+    left = corrected - np.outer(new["v0"], result.coefficients["v0"]) - result.scores(new) @ result.loadings.T
+    assert left.var().mean() == pytest.approx(result.noise.mean(axis=None), rel=0.25)
+    np.testing.assert_allclose(result.fitted(new).mean(), new[VARIABLES].mean(), atol=1e-3)
+    assert np.isfinite(result.log_density(new)).all()
+
+    # It changes neither the fit nor the rows beside it, and a further shift changes nothing.
+    mixed = pd.concat([TRAIN[:3], new.assign(**new[VARIABLES] + 7), new.assign(study="another")], ignore_index=True)
+    np.testing.assert_allclose(
+        result.corrected(mixed), pd.concat([result.corrected()[:3], corrected, corrected]), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("prior", ["mom", pytest.param("flat", marks=pytest.mark.long)])
+def test_a_training_study_under_a_new_name_gets_its_own_factors_again(prior):
+    work = studies(np.random.default_rng(3), [150, 250], variables=24, shared=2, specific=1, terms=1)
+    result = ms.fit(ms.MultiStudyFactors(prior), ms.Studies(work.frame, "study", "v0"))
+    own = work.frame[150:]
+    renamed = own.assign(study="new")
+    assert result.specific_scores(renamed)["new"].corrwith(result.specific_scores()[1]).item() > 0.999
+    np.testing.assert_allclose(result.corrected(renamed), result.corrected(own), atol=0.03)
+
+
+def test_a_reference_batch_is_left_alone_and_the_others_move_to_it():
+    result = fitted(reference="1")
+    corrected, theirs = result.corrected(), TRAIN["study"] == 1
+    np.testing.assert_allclose(corrected[theirs], TRAIN.loc[theirs, VARIABLES])
+    left = (corrected - np.outer(TRAIN["v0"], result.coefficients["v0"])).groupby(theirs)
+    np.testing.assert_allclose(*left.mean().to_numpy(), atol=1e-3)
+    noise = (corrected - result.fitted()).groupby(theirs).var().mean(axis=1)
+    assert noise[False] / noise[True] == pytest.approx(1, abs=0.05)
+    with pytest.raises(ms.DataError, match="reference 'z' is not among"):
+        ms.Studies(TRAIN, "study", reference="z")
+
+
+def test_plate_and_site_are_removed_and_stage_is_kept():
+    rng = np.random.default_rng(0)
+    plate, stage = np.arange(400) % 4, rng.integers(2, size=400)
+    clean = rng.normal(size=(400, 10)) + 3 * stage[:, None]
+    frame = pd.DataFrame(clean + rng.normal(0, 5, (4, 10))[plate])
+    frame = frame.assign(site=plate // 2, plate=[f"p{i}" for i in plate], stage=np.where(stage, "late", "early"))
+    result = ms.fit(ms.FactorRegression(factors=0), ms.Studies(frame, "site", "stage", remove="plate"))
+    assert list(result.coefficients) == ["stage[T.late]", "plate[T.p1]", "plate[T.p2]"]  # site determines the last
+    assert (result.corrected() - clean).std().max() < 0.2
+    assert "Removed plate" in " ".join(result.summary().split())
+    with pytest.raises(ms.DataError, match="determine one another.*stage"):
+        ms.fit(result.model, ms.Studies(frame.assign(stage=plate % 2), "site", "stage", remove="plate"))
+    with pytest.raises(ms.DataError, match="both kept and removed"):
+        ms.Studies(frame, "site", "stage", remove=["plate", "stage"])
+
+
+def test_formulas_give_interactions_and_run_no_code():
+    frame = pd.DataFrame({"my age": [1.0, 2, 3, 4], "sex": list("fmfm"), "a+b": [0, 0, 1, 5], "x": 0.0})
+    data = ms.Studies(frame, covariates=["`my age` * sex", "a+b"])
+    assert list(data.design) == ["my age", "sex[T.m]", "a+b", "my age:sex[T.m]"]
+    assert data.like(frame[3:]).design.to_numpy().tolist() == [[4, 1, 5, 4]]
+    for formula in "print(sex)", "x ~ sex", "sex +":
+        with pytest.raises(ms.DataError, match="A formula may join columns"):
+            ms.Studies(frame, covariates=formula)
+
+
+@pytest.mark.parametrize("method", ["vi", "gibbs"])
+def test_noise_in_lopsided_batches_gives_no_factors_and_honest_intervals(method):
+    work = lopsided(np.random.default_rng(0), variables=600)
+    result = ms.fit(ms.FactorRegression(), ms.Studies(work.frame, "study", "v0"), method, draws=250)
+    assert result.loadings.shape[1] == 0
+    assert result.intervals("scores").empty
+    covered = result.intervals("coefficients").eval("lower < 0 < upper")
+    assert abs(covered.mean() - 0.9) < 3.5 * (0.09 / 600) ** 0.5
+
+
+def test_reaching_the_bound_is_said():
+    result = ms.fit(ms.FactorRegression(factors=9), ms.Studies(TRAIN, "study", "v0"))
+    assert "as many factors as the bound of 9 allows" in result.summary()
