@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import asdict, replace
+from inspect import signature
 from typing import Any
 
 import arviz_stats
@@ -57,9 +58,9 @@ def compare(
     shifted = {
         name: DataArray((values.to_numpy() - best).clip(max=0), dims="row") for name, values in pointwise.items()
     }
-    table = arviz_stats.compare({name: replace(results[name], elpd_i=shifted[name]) for name in fits})
-    # Rounding, which only some versions of ArviZ do, would hide the differences between large sums.
-    table["elpd"] = [results[name].elpd for name in table.index]
+    unrounded = {"round_to": "none"} if "round_to" in signature(arviz_stats.compare).parameters else {}
+    table = arviz_stats.compare({name: replace(results[name], elpd_i=shifted[name]) for name in fits}, **unrounded)
+    table["elpd_diff"] = table["elpd"] - table["elpd"].max()  # ArviZ's versions differ in its sign
     table["method"], table.attrs["reason"] = "loo" if used_loo else f"{folds}-fold", reason
     return table
 

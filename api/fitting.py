@@ -1,7 +1,7 @@
 """`fit`: from a model and a table to results."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
@@ -31,9 +31,11 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
     method: str | None = None,
     *,
     start: FactorFit | None = None,
+    devices: Sequence[Any] | None = None,
     seed: int = 0,
     max_iterations: int = 10_000,
     tolerance: float | None = None,
+    accelerate: bool = True,
     batch_size: int = 512,
     chains: int = 4,
     draws: int | None = None,
@@ -49,10 +51,14 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
             takes "em" only. For `MultiIsing`, "gibbs" (the default), "vi" or "nuts".
         start: An earlier factor fit to start from, in place of the search for the numbers of factors.
             Factors can then be dropped, but not added.
+        devices: JAX devices to shard a factor model's rows over, such as `jax.devices()`. With several
+            processes, each must make the same call, and each reads only its own rows.
         seed: For the starting values and everything else that is random.
         max_iterations: The most iterations of "vi", "svi" or "em", the search for the ranks included.
         tolerance: When those stop. For factor models, the gain in the objective per iteration and
             parameter; for `MultiIsing`, the largest change in a coupling or a probability.
+        accelerate: Whether a factor model's "vi" and "em" use momentum and parameter expansion. Without
+            them they are the textbook algorithms, which can take thousands of iterations.
         batch_size: The rows in one minibatch of "svi".
         chains: The number of a sampler's chains.
         draws: The length of each chain. By default "gibbs" goes on until the chains agree. After "vi" and
@@ -69,15 +75,17 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
     if method not in methods:
         reason = "The flat prior has no proper posterior, so" if len(methods) == 1 else "For this model,"
         raise ValueError(f"{reason} method must be {' or '.join(map(repr, methods))}, not {method!r}.")
-    if start is not None and isinstance(model, MultiIsing):
-        raise ValueError("`start` is for the factor models.")
-    options = Options(seed, max_iterations, tolerance, batch_size, chains, draws, warmup, progress or silent)
+    if isinstance(model, MultiIsing) and (start or devices or not data.in_memory):
+        raise ValueError("`start`, `devices` and tables on disk are for the factor models.")
+    options = Options(
+        seed, max_iterations, tolerance, accelerate, batch_size, chains, draws, warmup, progress or silent
+    )
 
     with jax.enable_x64(True):
         result: Fit = (
             fit_graphs(model, data, method, options)
             if isinstance(model, MultiIsing)
-            else fit_factors(model, data, method, options, start)
+            else fit_factors(model, data, method, options, start, devices)
         )
     if not result.converged:
         mend = "ways to mend it" if method in SAMPLERS else "more, and raise max_iterations"

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow.csv import write_csv
 
 from .data.errors import DataError, listing
 
@@ -69,8 +71,7 @@ def write_results(
     earlier = (folder / FILES[0]).stat().st_mtime if (folder / FILES[0]).exists() else 0
     with staged(folder) as scratch:
         for name, table in tables.items():
-            table = table.rename(index=_as_text, columns=_as_text)
-            table.to_csv(scratch / name, index_label=[_as_text(label or "row") for label in table.index.names])
+            _write_csv(table, scratch / name)
         if save:
             save(scratch / FILES[1])
         (scratch / FILES[0]).write_text(page, encoding="utf-8")
@@ -80,6 +81,15 @@ def write_results(
     return [*FILES[: 2 if save else 1], *tables]
 
 
-def _as_text(label: object) -> object:
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Arrow writes numbers in full, ten times as fast as pandas."""
+    levels = [table.index.get_level_values(level).map(_as_text) for level in range(table.index.nlevels)]
+    uniform = table.dtypes.nunique() == 1  # then one array yields the columns, far quicker than the frame does
+    columns = [*levels, *(table.to_numpy().T.copy() if uniform else (column for _, column in table.items()))]
+    names = [*(label or "row" for label in table.index.names), *table.columns]
+    write_csv(pa.table([pa.array(column, from_pandas=True) for column in columns], list(map(_as_text, names))), path)
+
+
+def _as_text(label: object) -> str:
     """A spreadsheet would run a label like "=1+1". An apostrophe before it keeps it text."""
-    return f"'{label}" if isinstance(label, str) and FORMULA.match(label) else label
+    return f"'{label}" if isinstance(label, str) and FORMULA.match(label) else str(label)

@@ -16,8 +16,10 @@ import xarray as xr
 from . import models
 from .base import Fit
 from .data import DataError, Studies
+from .data.census import Census
 from .data.covariates import Terms
 from .data.scaling import Scaling
+from .data.stored import OnDisk
 from .factor.results import FactorFit
 from .inference import chains, options
 from .inference.factor import solution, state
@@ -35,6 +37,8 @@ RECORDS: dict[str, Any] = {
     "Studies": Studies,
     "Terms": Terms,
     "Scaling": Scaling,
+    "Census": Census,
+    "OnDisk": OnDisk,
     "Options": options.Options,
     "Mixing": chains.Mixing,
     "FactorRegression": models.FactorRegression,
@@ -70,7 +74,7 @@ def _records() -> dict[str, Any]:
 def save(fit: Fit, path: Path) -> None:
     if path.is_dir():
         raise DataError(f"{path} is a folder. Name a file, such as {path / 'fit.nc'}.")
-    tree = fit.idata.copy()
+    tree = fit.idata.copy() if fit.data.in_memory else xr.DataTree()
     # Draws and data that ArviZ's groups already hold are not written twice.
     places = {id(a.data): f"{group.name}/{name}" for group in tree.leaves for name, a in group.data_vars.items()}
     arrays: dict[str, Any] = {}
@@ -101,7 +105,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         fit = _decode(json.loads(tree[GROUP]["record"].to_numpy().tobytes()), tree, _records())
     except (TypeError, KeyError, json.JSONDecodeError, UnicodeError) as error:
         raise DataError(f"{path} is damaged: {error!r}.") from error
-    vars(fit)["idata"] = tree.drop_nodes(GROUP)
+    if fit.data.in_memory:
+        vars(fit)["idata"] = tree.drop_nodes(GROUP)
     return fit
 
 
@@ -157,10 +162,12 @@ class _Encoder:
 
 
 def _fields(value: Any) -> dict[str, Any]:
+    if isinstance(value, OnDisk):
+        return {"file": None, "shape": value.shape}
     if not is_dataclass(value):
         return value._asdict() if isinstance(value, tuple) else vars(value)
     content = {entry.name: getattr(value, entry.name) for entry in fields(value) if entry.name != "progress"}
-    return content | {"kept": value.draws} if isinstance(value, FactorFit) else content
+    return content | {"kept": value.draws} if isinstance(value, FactorFit) and value.data.in_memory else content
 
 
 def _decode(value: Any, tree: xr.DataTree, records: dict[str, Any]) -> Any:

@@ -20,7 +20,7 @@ from workloads import bands
 import multistudy as ms
 
 LEARNERS = {
-    "linear": make_pipeline(StandardScaler(), LogisticRegression(C=0.1, class_weight="balanced", max_iter=500)),
+    "linear": make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=500)),
     "forest": RandomForestClassifier(100, class_weight="balanced", random_state=0),
 }
 

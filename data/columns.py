@@ -15,6 +15,9 @@ from .errors import DataError, count, listing
 Names = Hashable | Iterable[Hashable] | None
 MISSING = ("", "NA", "N/A", "#N/A", "NaN", "NULL", "None", "<NA>", ".")  # in a column of numbers, in any case
 LARGEST = 1e100  # squares and their sums must stay finite
+NOT_A_VARIABLE = (
+    "Name a column that isn't a variable as `study`, `id`, a covariate or under `ignore`; for answers, give a `coding`."
+)
 
 
 def as_list(names: Names) -> list[Any]:
@@ -136,6 +139,15 @@ def numbers(frame: pd.DataFrame, mend: str) -> np.ndarray:
     if values.size and max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > LARGEST:
         refuse_cells(frame, abs(values) > LARGEST, "infinite or too large", "Correct or empty each.")
     return values
+
+
+def cells_of(frame: pd.DataFrame, transform: str | None) -> np.ndarray:
+    """The variables, checked and transformed. They are a copy, so that later changes to the frame can't reach a fit."""
+    x = np.array(numbers(frame, NOT_A_VARIABLE), order="C")
+    if transform:
+        refuse_cells(frame, x < 0, "negative", "log1p is for counts and amounts; these may be logged already.")
+        np.log1p(x, out=x)
+    return x
 
 
 def refuse_cells(frame: pd.DataFrame, bad: np.ndarray, fault: str, mend: str) -> None:

@@ -1,7 +1,9 @@
 """Reading tables from files of every kind."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,12 @@ import pandas as pd
 from .columns import Names, as_list
 from .delimited import Roles, read_delimited
 from .errors import DataError, listing
+from .stored import ParquetRows
 from .studies import Studies
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File] | Mapping[Hashable, File]
 EXCEL, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
-EXTRAS = {**dict.fromkeys(EXCEL, "excel"), **dict.fromkeys(PARQUET, "parquet"), ".h5ad": "anndata"}
 
 
 def read(
@@ -28,6 +30,7 @@ def read(
     samples: File | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8-sig",
+    on_disk: bool = False,
     **options: Any,
 ) -> Studies:
     """Read CSV or TSV (compressed or not), Excel, Parquet or AnnData. Other arguments are those of `Studies`.
@@ -42,7 +45,11 @@ def read(
             whose first column names its rows, with the samples along either axis.
         sheet: Which sheet of a workbook, if it has several.
         encoding: Of a text file.
+        on_disk: Whether to read only the labels now, and leave the variables in the file: Parquet (or a
+            folder of Parquet files) or AnnData. "svi" streams them, and several processes each read a part.
     """
+    if on_disk:
+        return Studies(_opened(path), study, covariates, variables, id, samples=samples, **options)  # type: ignore[arg-type]
     literal = as_list(options.get("categorical")) + as_list(options.get("ignore"))
     terms = as_list(covariates) + as_list(options.get("remove"))
     roles = Roles(as_list(study) + as_list(id), literal, terms, variables, bool(options.get("coding")))
@@ -83,19 +90,37 @@ def read_tables(path: Files, samples: File | None, roles: Roles, sheet: str | No
     return tables, annotation
 
 
+def _opened(path: Files) -> Any:
+    if not isinstance(path, str | os.PathLike) or not (Path(path).is_dir() or Path(path).suffix in (*PARQUET, ".h5ad")):
+        raise DataError(
+            "Only one Parquet file, a folder of them, or an .h5ad file can stay on disk. Convert it to one."
+        )
+    with _reading(path := Path(path)):
+        return import_module("anndata").read_h5ad(path, backed="r") if path.suffix == ".h5ad" else ParquetRows(path)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        extra = "excel" if path.suffix.lower() in EXCEL else "anndata"
+        raise DataError(f"Reading {path.suffix} files needs: pip install 'multistudy[{extra}]'") from error
+    except Exception as error:  # each library has errors of its own
+        raise DataError(f"Can't read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
 def _stem(path: Path) -> str:
     return Path(path.stem).stem if path.suffix.lower() in (".gz", ".zip", ".bz2", ".xz") else path.stem
 
 
 def _read_file(path: Path, roles: Roles, sheet: str | None, encoding: str) -> Any:
     suffix = path.suffix.lower()
-    if suffix not in EXTRAS:
+    if suffix not in (*EXCEL, *PARQUET, ".h5ad"):
         return read_delimited(path, roles, encoding)
-    try:
+    with _reading(path):
         if suffix == ".h5ad":
-            from anndata import read_h5ad
-
-            return read_h5ad(path)
+            return import_module("anndata").read_h5ad(path)
         if suffix in PARQUET:
             table = pd.read_parquet(path)
             return (
@@ -103,10 +128,6 @@ def _read_file(path: Path, roles: Roles, sheet: str | None, encoding: str) -> An
             )
         with pd.ExcelFile(path, engine="calamine") as book:
             sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in book.sheet_names}
-    except ImportError as error:
-        raise DataError(f"Reading {suffix} files needs: pip install 'multistudy[{EXTRAS[suffix]}]'") from error
-    except Exception as error:  # each library has errors of its own
-        raise DataError(f"Can't read {path}: {getattr(error, 'strerror', None) or error}") from error
     filled = [name for name, cells in sheets.items() if not cells.empty and sheet in (None, name)]
     if len(filled) != 1:
         raise DataError(f"{path} has the sheets {listing(sheets)}. Name one that has data, with `sheet`.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .census import Census, Share, take_census
 from .errors import DataError, listing
 from .studies import Studies
 
@@ -25,6 +26,8 @@ class Scaling:
     slope: np.ndarray  # (C, p)
     spread: np.ndarray  # (p,): pooled within studies, after covariates
     estimable: np.ndarray  # (C, p): whether a term varies apart from the others where a variable was observed
+    census: Census
+    skew: float  # the variables' median, within studies
 
     @property
     def modelled(self) -> np.ndarray:
@@ -47,6 +50,12 @@ class Scaling:
         np.subtract(data.x, x, out=x)
         x /= np.where(self.modelled, self.spread, 1.0)
         return x if self.modelled.all() else x[:, self.modelled]
+
+    def jacobian(self, data: Studies) -> np.ndarray:
+        """What each row's log density loses on the way from the model's scale to the data's own."""
+        seen = ~np.isnan(data.x) & self.modelled
+        stretch = np.einsum("ij,j->i", seen, np.log(np.where(self.modelled, self.spread, 1.0)))
+        return stretch + (data.x.sum(1, where=seen) if data.transform else 0.0)
 
     def widen(self, values: np.ndarray) -> np.ndarray:
         """Values (…, modelled variables) for all the variables, with zeros for the others."""
@@ -96,33 +105,33 @@ class Scaling:
         return scaling
 
 
-def learn_scaling(data: Studies) -> Scaling:
+def learn_scaling(data: Studies, share: Share | None = None) -> Scaling:
     """Regress each variable on the studies and covariates, over the rows in which it was observed."""
-    observed = ~np.isnan(data.x)
-    informative = observed.any(1)
-    members = [np.flatnonzero(informative & (data.study == s)) for s in range(len(data.studies))]
-    _require_rows(data, np.array([len(own) for own in members]))
-    design = data.design.to_numpy()
-    covariate_centre = np.stack([design[own].mean(0) for own in members])
+    share = share or Share()
+    census = counts, means, constant, informative, _ = take_census(data, share)
+    sizes = np.bincount(data.study[informative], minlength=len(data.studies))
+    _require_rows(data, sizes)
+    design, (studies, variables) = data.design.to_numpy(), counts.shape
+    covariate_centre = data.design[informative].groupby(data.study[informative]).mean().to_numpy(float)
     centred = design - covariate_centre[data.study]
     whitening = _whitening(data, centred[informative], abs(design).max(0))
     v, terms = centred @ whitening, design.shape[1]
 
     # Complete data have one pattern of observed rows, and so one set of normal equations.
-    complete, parts = observed[informative].all(), []
-    gram, cross, squares = np.zeros((1, terms, terms)), np.zeros((terms, data.x.shape[1])), 0.0
-    for own in members:
-        x, seen = data.x[own], np.ones((len(own), 1)) if complete else observed[own].astype(float)
-        counts = seen.sum(0)
-        mean, v_mean = ((x if complete else np.nan_to_num(x)).sum(0) / counts.clip(1), v[own].T @ seen / counts.clip(1))
-        x -= mean
-        x = x if complete else np.nan_to_num(x)
-        products = seen.T @ (v[own, :, None] * v[own, None]).reshape(len(own), -1)
-        gram = gram + products.reshape(len(counts), terms, terms) - np.einsum("j,aj,bj->jab", counts, v_mean, v_mean)
-        cross += v[own].T @ x
-        squares += np.einsum("ij,ij->j", x, x)
-        parts.append((np.broadcast_to(counts, mean.shape), mean, v_mean))
-    counts, means, v_means = map(np.stack, zip(*parts, strict=True))
+    patterns = 1 if (counts == sizes[:, None]).all() else variables
+    gram, v_sums = np.zeros((patterns, terms * terms)), np.zeros((studies, terms, patterns))
+    cross, powers, used = np.zeros((terms, variables)), np.zeros((2, variables)), np.zeros(len(v), np.int8)
+    for s, rows, x in share.blocks(data):
+        missing = np.isnan(x)
+        x -= means[s]
+        x[missing], used[rows], seen = 0, ~(missing | constant.all(0)).all(1), ~missing[:, :patterns] * 1.0
+        gram += seen.T @ (v[rows, :, None] * v[rows, None]).reshape(len(rows), -1)
+        v_sums[s] += v[rows].T @ seen
+        cross += v[rows].T @ x
+        powers += np.einsum("ij,ij->j", x, x), np.einsum("ij,ij,ij->j", x, x, x)
+    gram, v_sums, cross, (squares, cubes), used = share.total((gram, v_sums, cross, powers, used), np.add)
+    v_means = v_sums / counts[:, None, :patterns].clip(1)
+    gram = gram.reshape(patterns, terms, terms) - np.einsum("saj,sbj->jab", v_sums, v_means)
     values, vectors = np.linalg.eigh(gram)
     inverse = vectors / np.where(values > 1e-8, values, np.inf)[:, None] @ vectors.mT
     slope = (inverse * cross.T[:, None]).sum(2).T
@@ -139,7 +148,10 @@ def learn_scaling(data: Studies) -> Scaling:
         raise DataError("No variable varies once the studies and covariates are accounted for.")
     directions = whitening / np.linalg.norm(whitening, axis=1, keepdims=True) @ vectors
     estimable = (directions**2 * (values <= 1e-8)[:, None]).sum(2).T < 1e-10
-    return Scaling(covariate_centre, whitening, centre, slope, spread, np.broadcast_to(estimable, slope.shape))
+    varying, census = spread > 0, census._replace(informative=used > 0)
+    skew = np.median(cubes[varying] / squares[varying] * np.sqrt(counts.sum(0)[varying] / squares[varying]))
+    estimable = np.broadcast_to(estimable, slope.shape)
+    return Scaling(covariate_centre, whitening, centre, slope, spread, estimable, census, float(skew))
 
 
 def _require_rows(data: Studies, sizes: np.ndarray) -> None:

@@ -1,21 +1,18 @@
 """A table of several studies, checked and ready to fit."""
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from .answers import Codes, apply_codes, learn_codes
-from .columns import Names, as_list, blank, encode, find, levels, locate, loose, numbers, refuse_cells, require_unique
+from .answers import apply_codes, learn_codes
+from .columns import Names, as_list, blank, cells_of, encode, find, levels, locate, loose, require_unique
 from .covariates import Terms, columns_of, find_terms, is_categorical, lacking
 from .errors import DataError, count, listing
 from .shapes import STUDY, Sheet, gather, is_anndata
-
-NOT_A_VARIABLE = (
-    "Name a column that isn't a variable as `study`, `id`, a covariate or under `ignore`; for answers, give a `coding`."
-)
+from .stored import BackedRows, OnDisk, ParquetRows, Stored, chunk_rows
 
 
 class Studies:
@@ -23,7 +20,7 @@ class Studies:
 
     Args:
         frame: A DataFrame with one row per sample, or an AnnData, or a dict of either by study.
-            Empty cells among the variables are left out of the likelihood.
+            An AnnData in backed mode stays on disk. Empty cells among the variables are left out of the likelihood.
         study: The column that says which study a row is from. Without it there is one study.
         covariates: Columns whose effects are estimated, and kept in corrected data. A formula such as
             "age + stage*sex" gives interactions.
@@ -72,7 +69,12 @@ class Studies:
             raise DataError(f"transform must be 'log1p' or left out, not {transform!r}.")
         sheet = None if samples is None else Sheet(samples, ignore, drop_unlabelled)
         study = STUDY if study is None and isinstance(frame, Mapping) else study
-        frame, annotations, self.unmatched = gather(frame, sheet, study, id, layer)
+        stored = _stored(frame, bool(sheet or layer or coding))
+        frame, annotations, self.unmatched = (
+            (pd.DataFrame(columns=stored.columns), stored.annotations, stored.columns[:0])
+            if stored
+            else gather(frame, sheet, study, id, layer)
+        )
         if id is not None and id == frame.index.name and id not in frame.columns:
             frame = frame.reset_index()
         kept, removed = find_terms(frame.columns, covariates), find_terms(frame.columns, remove)
@@ -102,17 +104,22 @@ class Studies:
         self.study_column, self.id_column = (next(iter(roles[role]), None) for role in ("study", "id"))
         self.transform, self.layer = transform, layer
 
-        frame = self._indexed(frame)
+        frame = self._indexed(stored.labels(roles["study"] + roles["id"] + roles["covariate"]) if stored else frame)
         forced = find(pd.Index(roles["covariate"]), categorical, "covariate")
         kinds = {name: name in forced or is_categorical(frame[name]) for name in roles["covariate"]}
-        frame = self._labelled(frame, kinds, drop_unlabelled)
+        frame, labelled = self._labelled(frame, kinds, drop_unlabelled)
         self.studies = pd.Index(["all"]) if self.study_column is None else levels(frame[self.study_column])
         self.reference = None if reference is None else int(locate(pd.Series([reference]), self.studies)[0])
         if self.reference == -1:
             raise DataError(f"The reference {reference!r} is not among the studies: {listing(self.studies, 8)}.")
         self.terms = Terms.learn(frame, kept, removed, [name for name in kinds if kinds[name]], forced)
-        self.codes = learn_codes(frame[self.variables], coding)
-        self._take(frame, self.codes)
+        self.codes = {} if stored else learn_codes(frame[self.variables], coding)
+        self._take_labels(frame)
+        self.x: Any = (
+            OnDisk(stored, (len(frame), len(self.variables)), np.flatnonzero(labelled))
+            if stored
+            else cells_of(apply_codes(frame[self.variables], self.codes), transform)
+        )
         self.terms = self.terms.pruned(self.covariates, self.study)
         self.design, self.removed = self.terms.design(self.covariates)
 
@@ -139,18 +146,20 @@ class Studies:
         frame = frame[find(frame.columns, needed, "training")].set_axis(pd.Index(needed), axis=1)
         new = copy.copy(self)
         new.unmatched = unmatched
-        frame = new._labelled(frame, {name: known is not None for name, known in self.terms.levels.items()}, None)
+        frame, _ = new._labelled(frame, {name: known is not None for name, known in self.terms.levels.items()}, None)
         if new_studies and self.study_column is not None:
             unseen = frame[self.study_column][locate(frame[self.study_column], self.studies) < 0]
             new.studies = self.studies.append(levels(unseen)) if len(unseen) else self.studies
-        new._take(frame, {} if isinstance(table, Studies) else self.codes)
+        new._take_labels(frame)
+        codes = {} if isinstance(table, Studies) else self.codes
+        new.x = cells_of(apply_codes(frame[self.variables], codes), self.transform)
         new.design = self.terms.design(new.covariates)[0]
         return new
 
-    def subset(self, rows: np.ndarray) -> Self:
-        """Some of the rows, by position or by mask, with the same studies and coding."""
+    def subset(self, rows: np.ndarray | slice, x: np.ndarray | None = None) -> Self:
+        """Some of the rows, with the same studies and coding. `x` are their cells, if those have been read."""
         new = copy.copy(self)
-        new.x, new.study, new.index = self.x[rows], self.study[rows], self.index[rows]
+        new.x, new.study, new.index = self.x[rows] if x is None else x, self.study[rows], self.index[rows]
         new.covariates, new.design = self.covariates.iloc[rows], self.design.iloc[rows]
         return new
 
@@ -166,7 +175,7 @@ class Studies:
 
     def to_frame(self) -> pd.DataFrame:
         """The `labels`, and the variables as numbers before any transform."""
-        cells = pd.DataFrame(np.expm1(self.x) if self.transform else self.x, self.index, self.variables)
+        cells = pd.DataFrame(np.expm1(self.x) if self.transform else np.asarray(self.x), self.index, self.variables)
         return pd.concat([self.labels(), cells], axis=1)
 
     def _indexed(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -180,7 +189,9 @@ class Studies:
         require_unique(pd.Index(ids), "IDs")
         return frame.set_axis(pd.Index(ids))
 
-    def _labelled(self, frame: pd.DataFrame, categorical: dict[Any, bool], drop: bool | None) -> pd.DataFrame:
+    def _labelled(
+        self, frame: pd.DataFrame, categorical: dict[Any, bool], drop: bool | None
+    ) -> tuple[pd.DataFrame, np.ndarray]:
         """The rows that have a study and every covariate. With `drop=None`, dropping isn't on offer."""
         unlabelled = np.zeros(len(frame), bool)
         labels = ({} if self.study_column is None else {self.study_column: True}) | categorical
@@ -196,19 +207,24 @@ class Studies:
         if unlabelled.all():
             raise DataError(f"No row has all of {listing(labels)}. Use fewer covariates.")
         self.dropped = frame.index[unlabelled]
-        return frame.loc[~unlabelled] if unlabelled.any() else frame
+        return frame.loc[~unlabelled] if unlabelled.any() else frame, ~unlabelled
 
-    def _take(self, frame: pd.DataFrame, codes: dict[Hashable, Codes]) -> None:
-        cells = apply_codes(frame[self.variables], codes)
-        self.index, self.covariates = frame.index, self.terms.values(frame)
-        self.study = np.zeros(len(frame), int)
+    def _take_labels(self, frame: pd.DataFrame) -> None:
+        self.index, self.covariates, self.study = frame.index, self.terms.values(frame), np.zeros(len(frame), int)
         if self.study_column is not None:
             self.study = encode(frame[self.study_column], self.studies)
-        # A copy, so that a later change to the frame can't reach a fit.
-        self.x = np.array(numbers(cells, NOT_A_VARIABLE), order="C")
-        if self.transform:
-            refuse_cells(cells, self.x < 0, "negative", "log1p is for counts and amounts; these may be logged already.")
-            np.log1p(self.x, out=self.x)
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.x, np.ndarray)
+
+    def chunks(self, part: range | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """The cells of all the rows, or of a `part` of them, a chunk at a time, each with its first row's position."""
+        part = range(len(self.x)) if part is None else part
+        if not self.in_memory:
+            return self.x.chunks(part, self.variables, self.transform)
+        size = chunk_rows(len(self.variables))
+        return ((start, self.x[start : min(start + size, part.stop)]) for start in part[::size])
 
     @property
     def sizes(self) -> pd.Series:
@@ -218,3 +234,13 @@ class Studies:
     def __repr__(self) -> str:
         parts = [(len(self.x), "row"), (len(self.variables), "variable"), (len(self.terms.levels), "covariate")]
         return f"Studies({count(len(self.studies), 'study', 'studies')}, {', '.join(count(*part) for part in parts)})"
+
+
+def _stored(table: Any, needs_memory: bool) -> Stored | None:
+    stored = BackedRows(table) if getattr(table, "isbacked", None) is True else table
+    if not isinstance(stored, BackedRows | ParquetRows):
+        return None
+    if needs_memory:
+        raise DataError("A table on disk takes no `samples`, `layer` or `coding`. Read it into memory.")
+    require_unique(stored.columns, "column names")
+    return stored

@@ -43,5 +43,5 @@ for kind in kinds:
 print(pd.DataFrame(rows).T.round(3).to_string())
 
 # %% [markdown]
-# The non-local priors give the decoys less probability, and select no tiny loadings. The price is that they also pass
-# over small real ones. If those matter to you, use `"normal"`, or the dense `"mgp"`.
+# The non-local priors give the decoys about half the probability, and their smallest selected loadings are larger.
+# If small real loadings matter to you, use `"normal"`, or the dense `"mgp"`.

@@ -30,7 +30,7 @@ def combat(train: pd.DataFrame, variables: Sequence[str], keep: Sequence[str] = 
         corrected = neuroCombat(known[..., 0], labels, "study", continuous_cols=list(keep))["data"]
     maps = {
         study: np.linalg.pinv(known[:, own]) @ corrected[:, own, None]
-        for study, own in train.reset_index().groupby("study").indices.items()
+        for study, own in train[["study"]].groupby("study").indices.items()
     }
 
     def correct(frame: pd.DataFrame) -> pd.DataFrame:

@@ -56,7 +56,9 @@ class Trace:
         return len(self.values) > self.window and self.gain < tolerance
 
 
-def ascend(step: Callable[[Any, Any, float], T], start: Any, trace: Trace, budget: Budget) -> Iterator[T]:
+def ascend(
+    step: Callable[[Any, Any, float], T], start: Any, trace: Trace, budget: Budget, accelerate: bool
+) -> Iterator[T]:
     """Yield ever better iterates, at least one, until the caller stops or the budget is spent.
 
     `step(state, anchor, momentum)` updates `state + momentum · (state − anchor)`. Momentum builds on
@@ -69,8 +71,8 @@ def ascend(step: Callable[[Any, Any, float], T], start: Any, trace: Trace, budge
         yield best
         if budget.spent:
             return
-        trial = step(best.bold, best.bold if anchor is None else anchor, run / (run + 3))
-        if float(trial.objective) >= trace.values[-1]:
+        trial = step(best.bold, best.bold if anchor is None else anchor, run / (run + 3)) if accelerate else None
+        if trial is not None and float(trial.objective) >= trace.values[-1]:
             anchor, run = best.bold, run + 1
         else:
             trial, anchor, run = step(best.safe, best.safe, 0.0), None, 0

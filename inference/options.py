@@ -17,6 +17,7 @@ class Options:
     seed: int = 0
     max_iterations: int = 10_000
     tolerance: float | None = None
+    accelerate: bool = True
     batch_size: int = 512
     chains: int = 4
     draws: int | None = None

@@ -1,5 +1,8 @@
 """NumPyro programs, their priors and their custom distributions. Everything here works on arrays."""
 
+# ArviZ leaves a lazy stand-in for NumPyro. Importing a submodule of that would run it twice, so wake it first.
+from numpyro import sample  # noqa: F401
+
 from .beliefs import Gamma
 from .binary import Ising, MRFEdgePrior
 from .distributions import LaplaceMOM, NormalMOM, SpikeAndSlab

@@ -86,5 +86,5 @@ class Design:
             for belief in block.hyper[: 2 if getattr(self.prior, "learn_slab", True) else 1]:
                 sizes.append((belief.yes / belief.no if isinstance(belief, Beta) else belief.mean)[active])
         signed = [means / 100, effects / 100, shared.T @ shared * (residual.T @ residual)]
-        parts = [jnp.tanh(jnp.log(size) / 4) for size in sizes] + [jnp.tanh(part) for part in signed]
+        parts = [jnp.tanh(jnp.log(size) / 4) for size in sizes] + [jnp.arcsinh(part) for part in signed]
         return jnp.concat([part.ravel() for part in parts])

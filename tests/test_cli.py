@@ -55,9 +55,9 @@ def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
         "corrected": expected.corrected(),
     }.items():
         np.testing.assert_allclose(pd.read_csv(tmp_path / f"out/{name}.csv", index_col=0), table, atol=1e-6)
-    assert (tmp_path / "out/corrected.csv").read_text().startswith("id,'=1+1,")
-    assert "\n'@home,'=1+1," in (tmp_path / "out/specific_loadings.csv").read_text()
-    assert "\n007," in (tmp_path / "out/scores.csv").read_text()
+    assert (tmp_path / "out/corrected.csv").read_text().startswith('"id","\'=1+1",')
+    assert '\n"\'@home","\'=1+1",' in (tmp_path / "out/specific_loadings.csv").read_text()
+    assert '\n"007",' in (tmp_path / "out/scores.csv").read_text()
     page = (tmp_path / "out/report.html").read_text()
     assert "Study-specific loadings" in page
     assert "&lt;script&gt;" in page

@@ -75,7 +75,7 @@ def test_plate_and_site_are_removed_and_stage_is_kept():
     assert list(result.coefficients) == ["stage[T.late]", "plate[T.p1]", "plate[T.p2]"]  # site determines the last
     assert (result.corrected() - clean).std().max() < 0.2
     assert "Removed plate" in " ".join(result.summary().split())
-    with pytest.raises(ms.DataError, match="determine one another.*stage"):
+    with pytest.raises(ms.DataError, match=r"determine one another.*stage"):
         ms.fit(result.model, ms.Studies(frame.assign(stage=plate % 2), "site", "stage", remove="plate"))
     with pytest.raises(ms.DataError, match="both kept and removed"):
         ms.Studies(frame, "site", "stage", remove=["plate", "stage"])

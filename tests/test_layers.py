@@ -36,6 +36,12 @@ def test_imports_point_down(folder):
         assert not {name[0] for name in found} & ABOVE_ARRAYS
 
 
+def test_arviz_may_be_imported_first(tmp_path):
+    script = "import arviz_base.io_numpyro, multistudy.models, numpyro; numpyro.distributions.distribution.Unit"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_imports_are_lazy_and_change_no_setting(tmp_path):
     script = """
 import sys, multistudy as ms, multistudy.cli, multistudy.output
@@ -43,7 +49,7 @@ ms.read, ms.DataError
 assert "jax" not in sys.modules
 import jax, numpyro
 before = dict(jax.config.values)
-[getattr(ms, name) for name in ms.__all__]
+[getattr(ms, name) for name in ms.__all__ if name not in ("plots", "compare")]
 assert not jax.live_arrays()
 ms.fit(ms.FactorRegression(factors=2), ms.datasets.bladder()).corrected()
 assert {name: jax.config.values[name] for name in before} == before

@@ -79,7 +79,7 @@ def test_a_workbook_with_a_title_and_several_sheets(tmp_path):
         TABLE.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
         SHEET.to_excel(book, sheet_name="notes")
     assert_same(ms.read(path, **ROLES, sheet="data"))
-    with pytest.raises(ms.DataError, match="sheets 'data', 'notes'. Name one"):
+    with pytest.raises(ms.DataError, match="sheets 'data', 'notes'"):
         ms.read(path, **ROLES)
 
 

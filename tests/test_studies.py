@@ -61,7 +61,7 @@ def test_faults_are_named(frame, roles, message):
 
 
 def test_too_large_a_job_is_refused():
-    frame = pd.DataFrame(np.where(np.eye(1600), np.nan, 1.0)).assign(study=np.arange(1600) // 2)
+    frame = pd.DataFrame(np.where(np.eye(1600), np.nan, np.arange(1600)[:, None])).assign(study=np.arange(1600) // 2)
     with pytest.raises(ms.DataError, match="800 studies × 1,600 incomplete variables would need about 20 GB"):
         ms.fit(ms.FactorRegression(), ms.Studies(frame, "study"))
 

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from numpyro.infer import Predictive
 
-from ..data import Studies
+from ..data import DataError, Studies
 from ..data.scaling import Scaling
 from ..diagnostics.align import aligned
 from ..inference.factor import SHARED, SPECIFIC, Draw, Solution, corrected_draws
 from ..inference.factor.draws import laid_out
 from .factors import oriented
-from .rows import standardised
+from .rows import source_of, standardised
 
 if TYPE_CHECKING:
     from .results import FactorFit
@@ -22,12 +22,14 @@ Draws = dict[str, np.ndarray]  # (chain, draw, …), with the variables' axis se
 
 def draws_without_sampler(fit: "FactorFit") -> Draws:
     """EM's estimate as one draw, or the corrected draws of a variational fit."""
+    if not fit.data.in_memory:
+        raise DataError("Draws, and so intervals, checks and reports, need the rows in memory. Fit a sample for those.")
     state = fit.solution.state
     if fit.solution.point:
         draws = Draw(tuple(block.mean[None, None] for block in state.blocks), state.precision[None, None])
     else:
         with jax.enable_x64(True):
-            draws = aligned(corrected_draws(fit.solution, standardised(fit.data, fit.scaling), fit.options), state)
+            draws = aligned(corrected_draws(fit.solution, source_of(fit.data, fit.scaling), fit.options), state)
     return in_units(draws, fit.solution, fit.scaling, fit.data)
 
 

@@ -1,19 +1,22 @@
 """From a table to a fitted factor model."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..data import DataError, Studies
+from ..data.census import Share
 from ..data.errors import listing
 from ..data.scaling import Scaling, learn_scaling
+from ..data.shapes import MOST_CELLS
 from ..diagnostics.align import agreement, aligned
-from ..inference.factor import SHARED, SPECIFIC, TOLERANCE, Start, limits_of, sample, solve, summarised
+from ..inference.factor import SHARED, SPECIFIC, TOLERANCE, Source, Start, limits_of, sample, solve, summarised
+from ..inference.factor.spread import device_rows, total
 from ..inference.options import Options
 from ..models import FactorModel
 from .draws import in_units
 from .results import FactorFit
-from .rows import standardised
+from .rows import source_of
 
 MOST_PAIRS, MOST_GAPPED = 5_000_000, 500_000  # studies × variables; each needs about 8 GB
 MOST_FOR_NUTS = 2_000_000  # cells
@@ -23,24 +26,36 @@ def factor_methods(model: FactorModel) -> tuple[str, ...]:
     return ("em",) if model.flat else (*TOLERANCE, "gibbs", "nuts")
 
 
-def fit_factors(model: FactorModel, data: Studies, method: str, options: Options, start: Any) -> FactorFit:
-    _require_size(data)
+def fit_factors(
+    model: FactorModel, data: Studies, method: str, options: Options, start: Any, devices: Sequence[Any] | None
+) -> FactorFit:
+    _require_size(len(data.studies), len(data.variables), "variables", MOST_PAIRS)
+    if method not in TOLERANCE and (devices or not data.in_memory):
+        raise DataError(f"{method!r} needs all the rows in memory, on one device. Use 'vi' or 'svi'.")
     if method == "nuts" and data.x.size > MOST_FOR_NUTS:
         raise DataError(f"'nuts' takes at most {MOST_FOR_NUTS:,} cells, not {data.x.size:,}. Use 'gibbs'.")
-    scaling = learn_scaling(data)
+    if method != "svi" and (cells := math.prod(data.x.shape) // len(devices or [0])) > MOST_CELLS:
+        raise DataError(f"{method!r} would hold {8e-9 * cells:,.0f} GB on one device. Use 'svi', or more `devices`.")
+    share = Share()
+    if devices:
+        parts = list(device_rows(len(data.x), devices).values())
+        share = Share(range(parts[0].start, parts[-1].stop), total)
+    scaling = learn_scaling(data, share)
+    source = source_of(data, scaling, share)
+    gapped = int((source.counts < source.sizes[:, None]).any(0).sum())
+    _require_size(len(data.studies), gapped, "incomplete variables", MOST_GAPPED)
     if model.flat:
-        _require_room(model, data, scaling)
+        _require_room(model, data, source)
     first = None if start is None else _start(start, data, scaling)
-    solution = solve(model, standardised(data, scaling), method if method in TOLERANCE else "vi", options, first)
+    solution = solve(model, source, method if method in TOLERANCE else "vi", options, first, devices or None)
     if method in TOLERANCE:
         return FactorFit(data, method, options, model, scaling, solution)
 
-    table = standardised(data, scaling)
-    run, sampled = sample(solution, table, method, options)
+    run, sampled = sample(solution, source, method, options)
     run = run._replace(draws=aligned(run.draws, solution.state))
     # Alignment can hide chains that disagree, and invariants can't see sparse factors that are turned differently.
     mixing = sampled.mixing._replace(r_hat=max(sampled.mixing.r_hat, agreement(run.draws, solution.state).r_hat))
-    solution = summarised(solution, table, run, sampled._replace(mixing=mixing))
+    solution = summarised(solution, source, run, sampled._replace(mixing=mixing))
     return FactorFit(data, method, options, model, scaling, solution, in_units(run.draws, solution, scaling, data))
 
 
@@ -58,26 +73,18 @@ def _start(fit: Any, data: Studies, scaling: Scaling) -> Start:
     return Start(shared, specific, fit.standard_noise[0] * unit**2)
 
 
-def _require_size(data: Studies) -> None:
+def _require_size(studies: int, number: int, kind: str, most: int) -> None:
     """Memory grows with each study's own parameters, and with their cross-products where cells are missing."""
-    missing = np.isnan(data.x)
-    incomplete = int(missing[~missing.all(1)].any(0).sum())
-    for kind, number, most in (
-        ("variables", len(data.variables), MOST_PAIRS),
-        ("incomplete variables", incomplete, MOST_GAPPED),
-    ):
-        if len(data.studies) * number > most:
-            raise DataError(
-                f"{len(data.studies):,} studies × {number:,} {kind} would need about "
-                f"{8 * len(data.studies) * number / most:,.0f} GB. Keep at most {most // len(data.studies):,} {kind}, "
-                "or merge studies."
-            )
+    if studies * number > most:
+        raise DataError(
+            f"{studies:,} studies × {number:,} {kind} would need about {8 * studies * number / most:,.0f} GB. "
+            f"Keep at most {most // studies:,} {kind}, or merge studies."
+        )
 
 
-def _require_room(model: FactorModel, data: Studies, scaling: Scaling) -> None:
+def _require_room(model: FactorModel, data: Studies, source: Source) -> None:
     """Refuse exact numbers of factors that the data are too small to hold."""
-    sizes = np.bincount(data.study[~np.isnan(data.x).all(1)])
-    limits = limits_of(model, sizes, int(scaling.modelled.sum()), data.design.shape[1])
+    limits = limits_of(model, source.sizes, source.counts.shape[1], source.terms)
     for index, kind in (SHARED, "factors"), (SPECIFIC, "specific factors"):
         least, most = limits[index]
         if (most < least).any():

@@ -30,7 +30,7 @@ def contents(fit: FactorFit) -> Contents:
     for batch, own, density, belief in draws.pooled().rowwise(standardised(fit.data, fit.scaling)):
         drawn = belief.mean if fit.solution.point else belief.draw(rng.standard_normal(belief.mean.shape))
         likelihood[batch, own], scores[batch, own] = density, drawn[..., :rank]
-    likelihood -= fit.applied(None).jacobian()
+    likelihood -= fit.scaling.jacobian(fit.data)
     posterior = fit.draws | {
         "scores": scores.reshape(*axes, rows, rank),
         "factor_variance": (draws.weights[SHARED][:, :, 0] ** 2).mean(3),

@@ -18,7 +18,7 @@ from ..inference.loop import Budget
 from ..models import FactorModel
 from . import draws as drawing
 from .factors import Factors, oriented
-from .rows import Applied, standardised
+from .rows import Applied, source_of, standardised
 
 if TYPE_CHECKING:
     from ..diagnostics.idata import Contents
@@ -124,9 +124,7 @@ class FactorFit(Fit):
     @cached_property
     def counts(self) -> np.ndarray:
         """The observed cells of each study and modelled variable."""
-        observed = ~np.isnan(self.data.x)
-        counts = [observed[self.data.study == s].sum(0) for s in range(len(self.data.studies))]
-        return np.stack(counts)[:, self.scaling.modelled]
+        return self.scaling.census.counts[:, self.scaling.modelled]
 
     @cached_property
     def standard_noise(self) -> tuple[np.ndarray, np.ndarray]:
@@ -188,7 +186,7 @@ class FactorFit(Fit):
         if not self.model.flat:
             raise AttributeError("AIC and BIC need maximum likelihood: fit with prior='flat'.")
         best, size = self.log_density().sum(), self.solution.parameters
-        rows = (~np.isnan(self.data.x)).any(1).sum()
+        rows = self.scaling.census.informative.sum()
         aic, bic = 2 * size - 2 * best, math.log(rows) * size - 2 * best
         return pd.Series({"log_likelihood": best, "parameters": size, "aic": aic, "bic": bic})
 
@@ -247,11 +245,10 @@ class FactorFit(Fit):
 
     @cached_property
     def predictive_solution(self) -> Solution:
-        if self.solution.approximation is None:
+        if self.solution.approximation is None or not self.data.in_memory:
             return self.solution
         with jax.enable_x64(True):
-            table = standardised(self.data, self.scaling)
-            return with_spare_columns(self.solution, table, Budget(500), self.options.seed)
+            return with_spare_columns(self.solution, source_of(self.data, self.scaling), Budget(500), self.options.seed)
 
     def log_density(self, new: NewRows = None) -> pd.Series:
         """The log predictive density of each row as given, with scores and missing cells integrated out.

@@ -1,5 +1,6 @@
 """What a factor fit says about rows: the training rows, new ones, and those of studies that it never saw."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,9 +9,11 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..data import Studies
+from ..data import DataError, Studies
+from ..data.census import Share
 from ..data.scaling import Scaling
-from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, Table, solve_study
+from ..data.shapes import MOST_CELLS
+from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, Source, Table, solve_study
 from ..inference.factor.rows import runs
 from .factors import Factors, oriented
 
@@ -20,6 +23,19 @@ if TYPE_CHECKING:
 
 def standardised(data: Studies, scaling: Scaling) -> Table:
     return Table(scaling.standardise(data), data.study, scaling.covariates(data))
+
+
+def source_of(data: Studies, scaling: Scaling, share: Share | None = None) -> Source:
+    """The same, a chunk at a time, so that no standardised copy of the whole is made."""
+
+    def read(part: range) -> Iterator[tuple[int, Table]]:
+        for start, x in data.chunks(part):
+            yield start, standardised(data.subset(slice(start, start + len(x)), x), scaling)
+
+    (part, total), census = share or Share(), scaling.census
+    study, counts = np.where(census.informative, data.study, -1), census.counts[:, scaling.modelled]
+    sizes, part = np.bincount(study + 1, minlength=len(counts) + 1)[1:], range(len(study)) if part is None else part
+    return Source(read, study, counts, sizes, data.design.shape[1], part, total, streams=not data.in_memory)
 
 
 class Piece(NamedTuple):
@@ -58,19 +74,25 @@ class Applied:
     scaling: Scaling  # with a centre for each of the data's studies
 
     def _pieces(self, solution: Solution) -> Iterator[Piece]:
+        # Rows on disk come in the file's order. They are the training rows, so their studies are known.
+        for start, x in [(0, self.data.x)] if self.data.in_memory else self.data.chunks():
+            for piece in self._pieces_of(self.data.subset(slice(start, start + len(x)), x), solution):
+                yield piece._replace(rows=start + piece.rows)
+
+    def _pieces_of(self, whole: Studies, solution: Solution) -> Iterator[Piece]:
         fit, known = self.fit, len(self.fit.data.studies)
-        for s, parts in runs(self.data.study, len(self.data.variables)):
+        for s, parts in runs(whole.study, len(whole.variables)):
             if s < known:
                 found, own, noise = solution, fit.factors(SPECIFIC)[s], fit.standard_noise[0][s]
             else:
-                table = self._table(self.data.subset(self.data.study == s), 0)
+                table = self._table(whole.subset(whole.study == s), 0)
                 with jax.enable_x64(True):
                     found = solve_study(solution, table, fit.options.seed)
                 measured = ~np.isnan(table.x).all(0)
                 (own,) = oriented(found, SPECIFIC)
                 noise = np.where(measured, 1 / found.state.precision[0], fit.standard_noise[1])
             for rows in parts:
-                data = self.data.subset(rows)
+                data = whole.subset(rows)
                 yield Piece(rows, data, self._table(data, s if s < known else 0), found, own, noise)
 
     def _table(self, data: Studies, study: int) -> Table:
@@ -93,19 +115,24 @@ class Applied:
             parts.setdefault(self.data.studies[piece.data.study[0]], []).append(table)
         return {study: pd.concat(tables) for study, tables in parts.items()}
 
+    def _empty_cells(self) -> np.ndarray:
+        if math.prod(self.data.x.shape) > MOST_CELLS:
+            raise DataError("The result would be too large for memory. Pass the rows as `new`, a part at a time.")
+        return np.empty(self.data.x.shape)
+
     def _cells(self, values: np.ndarray) -> pd.DataFrame:
         if self.data.transform:
             np.expm1(values.clip(0, out=values), out=values)
         return pd.DataFrame(values, self.data.index, self.data.variables, copy=False)
 
     def fitted(self) -> pd.DataFrame:
-        result = np.empty(self.data.x.shape)
+        result = self._empty_cells()
         for piece in self._pieces(self.fit.solution):
             result[piece.rows] = self.scaling.baseline(piece.data) + self.scaling.restore(piece.signal(self._shared)[0])
         return self._cells(result)
 
     def corrected(self) -> pd.DataFrame:
-        fit, scaling, result = self.fit, self.scaling, np.empty(self.data.x.shape)
+        fit, scaling, result = self.fit, self.scaling, self._empty_cells()
         reference, means, (noises, noise) = fit.data.reference, fit.means.to_numpy().T, fit.standard_noise
         level = np.average(means, 0, fit.data.sizes)
         if reference is not None:
@@ -125,13 +152,6 @@ class Applied:
             result[piece.rows] = cells
         return self._cells(result)
 
-    def jacobian(self) -> np.ndarray:
-        """What a row's density loses on the way from the standardised scale to the data's."""
-        modelled = self.scaling.modelled
-        seen = ~np.isnan(self.data.x) & modelled
-        stretch = np.einsum("ij,j->i", seen, np.log(np.where(modelled, self.scaling.spread, 1.0)))
-        return stretch + (self.data.x.sum(1, where=seen) if self.data.transform else 0.0)
-
     def log_density(self) -> pd.Series:
         from .draws import standard
 
@@ -140,7 +160,8 @@ class Applied:
         for piece in self._pieces(fit.predictive_solution):
             if draws is not None and piece.solution is fit.solution:
                 each = draws.log_likelihood(piece.table)
-                result[piece.rows] = np.logaddexp.reduce(each) - np.log(len(each))
+                density = np.logaddexp.reduce(each) - np.log(len(each))
             else:
-                result[piece.rows] = piece.solution.log_density(piece.table)
-        return pd.Series(result - self.jacobian(), self.data.index, name="log_density")
+                density = piece.solution.log_density(piece.table)
+            result[piece.rows] = density - self.scaling.jacobian(piece.data)
+        return pd.Series(result, self.data.index, name="log_density")

@@ -30,7 +30,7 @@ def replicate(design: str, seed: int, quick: bool) -> list[dict]:
     for name, kind in list(PUBLISHED.items())[: 2 if quick else None]:
         methods[name] = lambda kind=kind: pruning(ms.SpikeSlabPrior.published(kind), fits["Flat"])
     if not quick:
-        methods |= {"FastBFA": lambda: fast_bfa(fits["Flat"]), "LASSO-BIC": lambda: lasso_bic(fits["Flat"])}
+        methods |= {"FastBFA": lambda: fast_bfa(fits["Flat"]), "LASSO-BIC": partial(lasso_bic, data)}
     if len(data.studies) > 1:
         methods["ComBat-MLE"] = partial(combat_mle, work, factors)
     methods["Our default"] = partial(ms.fit, ms.FactorRegression(), data)

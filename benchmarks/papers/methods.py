@@ -20,9 +20,11 @@ PUBLISHED = {"Normal-SS": "normal", "MOM-SS": "mom", "Laplace-SS": "laplace", "L
 def em(
     prior: Any, data: ms.Studies, iterations: int, start: ms.FactorFit | None = None, factors: int | None = None
 ) -> ms.FactorFit:
-    """The papers stop EM after a set number of iterations, converged or not."""
+    """The papers run textbook EM, and stop it after a set number of iterations, converged or not."""
     with warnings.catch_warnings(action="ignore", category=ms.ConvergenceWarning):
-        return ms.fit(ms.FactorRegression(prior, factors), data, "em", start=start, max_iterations=iterations)
+        return ms.fit(
+            ms.FactorRegression(prior, factors), data, "em", start=start, max_iterations=iterations, accelerate=False
+        )
 
 
 def flat(data: ms.Studies, factors: int = 100) -> ms.FactorFit:
@@ -34,17 +36,17 @@ def flat(data: ms.Studies, factors: int = 100) -> ms.FactorFit:
 
 
 def pruning(prior: Prior, start: ms.FactorFit) -> ms.FactorFit:
-    """100 iterations of EM. Columns that select nothing are dropped after 10, which makes the rest cheaper."""
-    return em(prior, start.data, 90, em(prior, start.data, 10, start))
+    """30 iterations of EM. Columns that select nothing are dropped after 5, which makes the rest cheaper."""
+    return em(prior, start.data, 25, em(prior, start.data, 5, start))
 
 
 def fast_bfa(start: ms.FactorFit) -> ms.FactorFit:
     """Ročková and George (2016): a nearly flat Laplace slab, and a spike that narrows in three warm starts.
 
-    The engine's own parameter expansion stands in for their rotation step.
+    A varimax start stands in for their rotation step.
     """
     for rate in 5, 10, 20:
-        start = em(ms.SpikeSlabPrior("laplace", 1 / rate, 1000.0, learn_slab=False), start.data, 20, start)
+        start = em(ms.SpikeSlabPrior("laplace", 1 / rate, 1000.0, learn_slab=False), start.data, 10, start)
     return start
 
 
@@ -71,7 +73,8 @@ class Lasso(Prior):
         return Threshold(jnp.full((*active.shape, 1), self.penalty))
 
 
-def lasso_bic(start: ms.FactorFit) -> ms.FactorFit:
-    rows = len(start.data.x)
-    fits = [pruning(Lasso(share * rows**0.5), start) for share in (0.5, 1, 2)]
+def lasso_bic(data: ms.Studies) -> ms.FactorFit:
+    """BIC chooses both the number of factors and the penalty."""
+    rows, starts = len(data.x), [flat(data, factors) for factors in (6, 8, 10, 12, 14, 16)]
+    fits = [em(Lasso(share * rows**0.5), data, 30, start) for start in starts for share in (1, 2, 4)]
     return min(fits, key=lambda fit: math.log(rows) * np.count_nonzero(fit.loadings) - 2 * fit.log_density().sum())

@@ -3,7 +3,7 @@
 from .draws import Draw
 from .engines import TOLERANCE, solve, solve_study, with_spare_columns
 from .moves import Start, limits_of
-from .rows import Table
+from .rows import Source, Table
 from .samplers import corrected_draws, sample, summarised
 from .solution import Solution
 from .state import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
@@ -17,6 +17,7 @@ __all__ = [
     "TOLERANCE",
     "Draw",
     "Solution",
+    "Source",
     "Start",
     "Table",
     "corrected_draws",

@@ -1,7 +1,9 @@
 """The engines of the factor family, from standardised arrays to a `Solution`. They need a float64 scope."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,9 +12,10 @@ from ...models import FactorModel
 from ..loop import Budget
 from ..options import Options
 from .moves import Limits, Moves, Start, limits_of
-from .rows import Rows, Table, arrange
+from .rows import Rows, Source, Table, arrange
 from .search import Candidate, Search
 from .solution import Approximation, Solution
+from .spread import sample_of, sharded, streamed
 from .state import EFFECTS, SHARED, SPECIFIC, State, empty_state
 from .steps import step
 from .stochastic import stochastic_step
@@ -21,15 +24,29 @@ from .stochastic import stochastic_step
 TOLERANCE = {"vi": 3e-6, "svi": 3e-6, "em": 1e-8}
 
 
-def solve(model: FactorModel, table: Table, method: str, options: Options, start: Start | None = None) -> Solution:
+def solve(
+    model: FactorModel,
+    source: Source,
+    method: str,
+    options: Options,
+    start: Start | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Solution:
     """Find the numbers of factors, and then fit to convergence. From a `start`, factors can only be dropped."""
-    tolerance, point = options.tolerance or TOLERANCE[method], method == "em"
-    moves, rows = _prepare(model, table, options.seed, condense=method != "svi")
-    del table  # the largest array here, and the rows hold all of it
+    tolerance, point, stream = options.tolerance or TOLERANCE[method], method == "em", None
+    apart = devices is not None or (source.streams and method == "svi")
+    if not apart or source.condensable:
+        moves, rows = _prepare(model, source, options.seed, condense=apart or method != "svi")
+    else:
+        sample = sample_of(source, options.seed)
+        rows, stream = streamed(source, sample) if method == "svi" else (sharded(source, devices or ()), None)
+        moves = Moves(model, rows.totals(), arrange(sample, condense=False), np.random.default_rng(options.seed))
     # A posterior mode can't weigh one rank against another, so EM takes its ranks from the ELBO.
-    search = Search(moves, partial(step, model, model.flat, rows), Budget(options.max_iterations, options.progress))
-    if method == "svi":
-        search = replace(search, step=partial(stochastic_step, model, rows, options.batch_size, moves.rng), window=2)
+    budget = Budget(options.max_iterations, options.progress)
+    search = Search(moves, partial(step, model, model.flat, rows), budget, options.accelerate or method == "svi")
+    if method == "svi" and not rows.condensed:
+        minibatches = partial(stochastic_step, model, jax.device_put(rows), stream, options.batch_size, moves.rng)
+        search = replace(search, step=minibatches, window=2)
     mode = point and not model.flat
     state = moves.resume(start) if start else _as_point(search.run()) if mode else search.run().state
     if mode:
@@ -37,13 +54,13 @@ def solve(model: FactorModel, table: Table, method: str, options: Options, start
     return _solution(search, search.settle(state, tolerance=tolerance, bar=-np.inf if mode else 0.0), point)
 
 
-def with_spare_columns(solution: Solution, table: Table, budget: Budget, seed: int = 0) -> Solution:
+def with_spare_columns(solution: Solution, source: Source, budget: Budget, seed: int = 0) -> Solution:
     """A variational fit continued with more columns, within the model's bounds, for prediction.
 
     The ELBO understates the evidence for weak factors, and the posterior averages over them where
     the search must say yes or no. Columns that the data don't support shrink away.
     """
-    moves, rows = _prepare(solution.model, table, seed, condense=True)
+    moves, rows = _prepare(solution.model, source, seed, condense=True)
     search = Search(moves, partial(step, solution.model, False, rows), budget)
     state = moves.grow(solution.state, SHARED, max(8, solution.state.ranks[0] // 2))
     return _solution(search, search.climb(moves.grow(state, SPECIFIC, 2), 10 * TOLERANCE["vi"]), False)
@@ -51,7 +68,7 @@ def with_spare_columns(solution: Solution, table: Table, budget: Budget, seed: i
 
 def solve_study(known: Solution, table: Table, seed: int = 0) -> Solution:
     """The means, noise and own factors of one further study, with all that `known`'s studies share held fixed."""
-    model, (moves, rows) = known.model, _prepare(known.model, table, seed, condense=True)
+    model, (moves, rows) = known.model, _prepare(known.model, Source.of(table), seed, condense=True)
     own = limits_of(model, np.repeat(moves.rows.sizes.astype(int), 2), table.x.shape[1], 0)[SPECIFIC]
     most = own.most[:1] * (len(known.state.precision) > 1)
     moves.limits = {SPECIFIC: Limits(min(own.least, int(most[0])), most)}
@@ -63,10 +80,10 @@ def solve_study(known: Solution, table: Table, seed: int = 0) -> Solution:
     return _solution(search, search.settle(fit.state, tolerance=TOLERANCE["vi"] / 100), known.point)
 
 
-def _prepare(model: FactorModel, table: Table, seed: int, condense: bool) -> tuple[Moves, Rows]:
+def _prepare(model: FactorModel, source: Source, seed: int, condense: bool) -> tuple[Moves, Rows]:
     """The rows on the device, and moves that read them from NumPy. On a CPU the two share their memory."""
-    rows = jax.device_put(arrange(table, condense))
-    return Moves(model, jax.tree.map(np.asarray, rows), np.random.default_rng(seed)), rows
+    rows = jax.device_put(arrange(source, condense))
+    return Moves(model, rows.totals(), jax.tree.map(np.asarray, rows), np.random.default_rng(seed)), rows
 
 
 def _as_point(fit: Candidate) -> State:

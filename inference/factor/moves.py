@@ -44,8 +44,9 @@ def limits_of(model: FactorModel, sizes: np.ndarray, variables: int, terms: int)
 class Moves:
     """Makes states for one model on one data set. Each move yields its proposals, if it has any."""
 
-    def __init__(self, model: FactorModel, rows: Rows, rng: np.random.Generator) -> None:
-        self.model, self.rows, self.rng = model, rows, rng
+    def __init__(self, model: FactorModel, rows: Rows, sample: Rows, rng: np.random.Generator) -> None:
+        """`rows` need hold only the totals. Guesses come from `sample`, which is all of them if they are at hand."""
+        self.model, self.rows, self.sample, self.rng = model, rows, sample, rng
         self.limits = limits_of(model, np.asarray(rows.sizes, int), rows.squares.shape[1], rows.design.shape[1] - 1)
 
     def room(self, state: State, index: int) -> np.ndarray:
@@ -71,11 +72,11 @@ class Moves:
         """Add to each copy of a block the columns that stand out from its residual, and at least `least`."""
         if not self.room(state, index).any():
             return state
-        loadings, (residuals, spread) = state.blocks[index].columns(), proposals.residuals(self.rows, state)
-        residuals = [np.vstack(residuals)] if index == SHARED else residuals
+        loadings, (left, spread) = state.blocks[index].columns(), proposals.residuals(self.sample, state)
+        residuals = [left] if index == SHARED else [left[own] for own in self.sample.studies()]
         shared = state.blocks[SHARED].columns()[0] if index == SPECIFIC else None
-        sizes = pool(self.rows.sizes, len(loadings))
-        weights = pool(self.rows.counts / spread, len(loadings)) / sizes[:, None]
+        sizes = pool(self.sample.sizes, len(loadings))
+        weights = pool(self.sample.counts / spread, len(loadings)) / sizes[:, None]
         capacity = state.blocks[index].mean.shape[1]
         for copy, room in enumerate(self.room(state, index)):
             if room:
@@ -88,9 +89,9 @@ class Moves:
     def start(self) -> State:
         """Shared loadings from the spectrum of all the studies together, then each one's own from what is left."""
         (least, (most,)), split = self.limits[SHARED], self.limits[SPECIFIC].most.any()
-        loadings, noise = proposals.principal_axes(self.rows, least, MAX_FACTORS if split else most, self.rng)
+        loadings, noise = proposals.principal_axes(self.sample, least, MAX_FACTORS if split else most, self.rng)
         if split and len(loadings):
-            loadings = proposals.shared_part(self.rows, loadings, noise, least, most)
+            loadings = proposals.shared_part(self.sample, loadings, noise, least, most)
         state = self.place(empty_state(self.rows, noise), SHARED, [simplified(loadings)])
         return self.grow(state, SPECIFIC, self.limits[SPECIFIC].least)
 

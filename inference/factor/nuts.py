@@ -13,16 +13,18 @@ from numpyro.infer.util import constrain_fn
 from ..chains import Plan, Run, run_chains
 from ..options import Options
 from .draws import Draw, laid_out
-from .rows import Table
+from .rows import Source, Table
 from .solution import Solution
 from .state import SHARED, SITES, State
 
 PLAN = Plan(warmup=500, first=1000, most=1000)
 
 
-def run_nuts(solution: Solution, table: Table, starts: Sequence[State], options: Options) -> tuple[Run, np.ndarray]:
+def run_nuts(solution: Solution, source: Source, starts: Sequence[State], options: Options) -> tuple[Run, np.ndarray]:
     """The run, and which of its draws diverged. Under a spike-and-slab prior, `included` holds probabilities."""
-    keywords = solution.arguments(table)
+    keywords = solution.arguments(
+        Table(*map(np.concat, zip(*(table for _, table in source.read(source.part)), strict=True)))
+    )
     data = tuple(keywords.pop(name) for name in ("covariates", "x", "observed"))
 
     def program(covariates: Any, x: Any, observed: Any) -> None:
@@ -51,7 +53,7 @@ def run_nuts(solution: Solution, table: Table, starts: Sequence[State], options:
         return to_draw(block[0]).invariants()
 
     first = [unconstrained(state) for state in starts]
-    run = run_chains(NUTS(program), data, options, PLAN, watch, starts=first, later=solution.row_bytes(table))
+    run = run_chains(NUTS(program), data, options, PLAN, watch, starts=first, later=solution.row_bytes(source))
     z, diverging = run.draws
     draws = to_draw(z)
     if solution.model.loading_prior.sparse:

@@ -59,9 +59,9 @@ def shared_part(rows: Rows, loadings: np.ndarray, noise: np.ndarray, least: int,
     return (root @ directions[:, ::-1][:, :count]).T @ loadings
 
 
-def residuals(rows: Rows, state: State) -> tuple[list[np.ndarray], np.ndarray]:
+def residuals(rows: Rows, state: State) -> tuple[np.ndarray, np.ndarray]:
     """What `state` leaves of each study, zero where missing, divided by its noise's spread; and that spread."""
-    result, spreads = [], []
+    result, spreads = np.empty((rows.bounds[-1], rows.x.shape[1]), np.float32), []
     counts = np.broadcast_to(rows.counts, rows.squares.shape)
     for study, own in enumerate(rows.studies()):
         observed = None if rows.observed is None else rows.observed[own]
@@ -70,14 +70,13 @@ def residuals(rows: Rows, state: State) -> tuple[list[np.ndarray], np.ndarray]:
         used = mean.any(1) | (np.arange(len(mean)) < known)
         mean, variance = mean[used], variance[used]
         scores = infer_scores(rows.x[own], rows.design[own], observed, mean, variance, precision)
-        left = np.c_[rows.design[own], scores.mean].astype(np.float32) @ mean.astype(np.float32)
+        left = np.matmul(np.c_[rows.design[own], scores.mean], mean, out=result[own], dtype=np.float32)
         np.subtract(rows.x[own], left, out=left, casting="same_kind")
         if observed is not None:
             left *= observed
         doubt = (scores.covariance.mean(0) @ mean[known:] * mean[known:]).sum(0)
         spreads.append(np.sqrt((1 + np.einsum("ij,ij->j", left, left)) / (1 + counts[study]) + doubt))
         left /= spreads[-1].astype(np.float32)
-        result.append(left)
     return result, np.stack(spreads)
 
 

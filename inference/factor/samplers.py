@@ -12,7 +12,7 @@ from ..options import Options
 from .draws import Draw
 from .gibbs import FactorGibbs
 from .nuts import run_nuts
-from .rows import Table, arrange
+from .rows import Source, arrange
 from .solution import Sampled, Solution
 from .state import SHARED, State, capacity
 from .steps import step
@@ -21,29 +21,29 @@ PLAN = Plan(warmup=200, first=500, most=10_000, enough=Mixing(r_hat=1.006, effec
 SHORT = Plan(warmup=BLOCK, first=250, most=250)  # to correct the guide
 
 
-def sample(solution: Solution, table: Table, method: str, options: Options) -> tuple[Run, Sampled]:
+def sample(solution: Solution, source: Source, method: str, options: Options) -> tuple[Run, Sampled]:
     """Run "gibbs" or "nuts" from starts that are spread more widely than the posterior."""
     rng, (shared, specific) = np.random.default_rng(options.seed), solution.state.ranks
-    starts = [_dispersed(solution.state, np.bincount(table.study), rng) for _ in range(options.chains)]
+    starts = [_dispersed(solution.state, source.sizes, rng) for _ in range(options.chains)]
     if method == "gibbs":
-        run = _gibbs(solution, table, starts, options, PLAN)
+        run = _gibbs(solution, source, starts, options, PLAN)
         return run, Sampled(run.mixing)
-    run, diverging = run_nuts(solution, table, starts, options)
+    run, diverging = run_nuts(solution, source, starts, options)
     run = run._replace(draws=run.draws.trimmed(shared, max(specific)))
     return run, Sampled(run.mixing, diverging, _is_stuck(solution, run.draws))
 
 
-def corrected_draws(solution: Solution, table: Table, options: Options) -> Draw:
+def corrected_draws(solution: Solution, source: Source, options: Options) -> Draw:
     """Short Gibbs runs from the guide, whose own intervals are too narrow. Larger fits get fewer draws."""
-    each = options.chains * (size_of([block.mean for block in solution.state.blocks]) + solution.row_bytes(table))
+    each = options.chains * (size_of([block.mean for block in solution.state.blocks]) + solution.row_bytes(source))
     options = replace(options, draws=options.draws or min(room(8 * each) // BLOCK * BLOCK, SHORT.most))
-    return _gibbs(solution, table, [solution.state] * options.chains, options, SHORT).draws
+    return _gibbs(solution, source, [solution.state] * options.chains, options, SHORT).draws
 
 
-def _gibbs(solution: Solution, table: Table, starts: Sequence[State], options: Options, plan: Plan) -> Run:
+def _gibbs(solution: Solution, source: Source, starts: Sequence[State], options: Options, plan: Plan) -> Run:
     shared, specific = solution.state.ranks
     # The search leaves room to grow, which would only slow the sweeps.
-    widths = 1, table.covariates.shape[1], capacity(shared), capacity(max(specific))
+    widths = 1, source.terms, capacity(shared), capacity(max(specific))
 
     def narrowed(state: State) -> State:
         blocks = zip(state.blocks, widths, strict=True)
@@ -51,7 +51,7 @@ def _gibbs(solution: Solution, table: Table, starts: Sequence[State], options: O
 
     kernel, starts = FactorGibbs(solution.model), [narrowed(state) for state in starts]
     run = run_chains(
-        kernel, (arrange(table),), options, plan, Draw.invariants, starts=starts, later=solution.row_bytes(table)
+        kernel, (arrange(source),), options, plan, Draw.invariants, starts=starts, later=solution.row_bytes(source)
     )
     return run._replace(draws=run.draws.trimmed(shared, max(specific)))
 
@@ -80,7 +80,7 @@ def _is_stuck(solution: Solution, draws: Draw) -> bool:
     return bool(seen < expected / 2 - 0.1)
 
 
-def summarised(solution: Solution, table: Table, run: Run, sampled: Sampled) -> Solution:
+def summarised(solution: Solution, source: Source, run: Run, sampled: Sampled) -> Solution:
     """The moments of a run whose draws have been aligned with `solution`."""
     state, draws, included = solution.state, run.draws.pooled(), dict(solution.included)
 
@@ -92,7 +92,7 @@ def summarised(solution: Solution, table: Table, run: Run, sampled: Sampled) -> 
         state = state.with_block(index, block._replace(**moments))
     included |= {index: widened(drawn.mean(0), index) for index, drawn in enumerate(draws.included, SHARED)}
     state = state._replace(precision=draws.precision.mean(0))
-    gram = np.asarray(step(solution.model, False, jax.device_put(arrange(table)), state, state, 0.0).moments.gram)
+    gram = np.asarray(step(solution.model, False, jax.device_put(arrange(source)), state, state, 0.0).moments.gram)
     sound = sampled.mixing.meets(TRUSTED) and not (sampled.stuck or np.any(sampled.diverging))
     changes: dict[str, Any] = {"state": state, "included": included, "gram": gram, "iterations": run.sweeps}
     return replace(solution, **changes, converged=solution.converged and sound, approximation=None, sampled=sampled)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
 from ...models.arrays import Array
-from .rows import Rows
+from .rows import AXIS, Rows
 from .state import SHARED, State
 
 
@@ -164,6 +165,14 @@ def _apply(matrices: Array, vectors: Array) -> Array:
 
 def expect(rows: Rows, state: State, jitter: Jitter | None = None) -> Moments:
     """Update all scores, a tile at a time, and keep only their sums. With `jitter`, those of one draw."""
+    if rows.mesh is not None:
+
+        def summed(tiles: Any, totals: Rows, state: State) -> Moments:
+            return jax.lax.psum(expect(totals.with_tiles(tiles), state), AXIS)
+
+        specs = PartitionSpec(AXIS), PartitionSpec(), PartitionSpec()
+        over_devices = jax.shard_map(summed, mesh=rows.mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
+        return over_devices(rows.tiles, rows.with_tiles((None,) * 4), state)
     studies, variables = rows.squares.shape
     known, width = state.spans[SHARED].start, state.spans[-1].stop
 

@@ -37,6 +37,7 @@ class Search:
     moves: Moves
     step: Callable[[State, State, float], Step]
     budget: Budget
+    accelerate: bool = True
     window: int = 4  # one small gain may be a restart of the momentum; several in a row mean a summit
 
     @property
@@ -72,7 +73,7 @@ class Search:
         """Iterate with the ranks fixed, until the gain is small or the score `rival` is out of reach."""
         trace, parameters, (shared, specific) = Trace(self.window), self.parameters(state), state.ranks
         ranks = f"{shared} shared and {sum(specific)} specific" if any(specific) else shared
-        for outcome in ascend(self.step, state, trace, self.budget):  # noqa: B007
+        for outcome in ascend(self.step, state, trace, self.budget, self.accelerate):  # noqa: B007
             score = trace.values[-1] - self.price * parameters
             self.budget.report(f"iteration {self.budget.used}, {ranks} factors, objective {score:,.1f}")
             if trace.is_level(tolerance * parameters) or score + PATIENCE * trace.gain < rival:

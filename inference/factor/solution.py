@@ -12,7 +12,7 @@ from ...models import FactorModel
 from ...models.arrays import Array
 from ...models.beliefs import Gamma
 from ..chains import Mixing
-from .rows import Table, pieces
+from .rows import Source, Table, pieces
 from .scores import infer_scores, log_density
 from .state import SHARED, SITES, State, priors_of
 
@@ -58,9 +58,9 @@ class Solution:
         block = self.state.blocks[index]
         return block._replace(mean=self.included.get(index, block.mean)).columns()
 
-    def row_bytes(self, table: Table) -> int:
+    def row_bytes(self, source: Source) -> int:
         """The memory that the rows' likelihoods and shared scores add to a draw."""
-        return 8 * len(table.x) * (1 + self.state.ranks[0])
+        return 8 * len(source.study) * (1 + self.state.ranks[0])
 
     def scores(self, table: Table) -> np.ndarray:
         """The posterior means of (f, l), with zeros in the columns that a study doesn't use."""

@@ -7,6 +7,7 @@ full pass, measured on the same minibatch, so that its noise vanishes as the fit
 full passes also give the exact ELBO, by which the fitting loop guards and stops.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -18,24 +19,34 @@ from ...models import FactorModel
 from ...models.arrays import Array
 from .rows import Rows, tile_height
 from .scores import Moments, expect
-from .state import State
+from .state import State, extrapolate
 from .steps import Step, maximise, step
 
 RATE = 0.5  # the natural-gradient step size
 MAX_STEPS = 12  # between two full passes
 
+_extrapolate, _maximise = jax.jit(extrapolate), jax.jit(maximise, static_argnames=("model", "point"))
+
 
 def stochastic_step(
     model: FactorModel,
     rows: Rows,
+    stream: Callable[[State], Moments] | None,
     batch_size: int,
     rng: np.random.Generator,
     state: State,
     anchor: State,
     momentum: float,
 ) -> Step:
-    """One full pass, whose bold state is then carried on by minibatch steps."""
-    full = step(model, False, rows, state, anchor, momentum)
+    """One full pass, whose bold state is then carried on by minibatch steps.
+
+    With a `stream` to make that pass, `rows` holds only a sample, and the minibatches come from it.
+    """
+    if stream is None:
+        full = step(model, False, rows, state, anchor, momentum)
+    else:
+        origin = _extrapolate(state, anchor, momentum)
+        full = _maximise(model, rows, stream(origin), origin, False)
     bounds, sizes = np.asarray(rows.bounds), np.asarray(rows.sizes)
     batch_size = min(batch_size, bounds[-1])
     # Every study is in every minibatch, and one array length serves whatever their sizes.
@@ -43,7 +54,7 @@ def stochastic_step(
     height = tile_height(batch_size, len(sizes))
     owner = np.resize(np.repeat(np.arange(len(sizes)), quota), batch_size + len(sizes) + height)
     moments, state = full.moments, full.bold
-    for _ in range(min(-(-bounds[-1] // batch_size), MAX_STEPS)):
+    for _ in range(min(-(-int(sizes.sum()) // batch_size), MAX_STEPS)):
         chosen = rng.integers(bounds[owner], bounds[owner + 1])
         moments, state = _descend(model, height, rows, chosen, quota, full.origin, full.moments, moments, state)
     return full._replace(bold=state)

@@ -1,0 +1,115 @@
+"""Tables that stay on disk, and are read a chunk of rows at a time: Parquet, and AnnData in backed mode."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from .columns import cells_of
+from .errors import DataError
+
+CHUNK = 2**21  # cells, or 16 MB
+NOT_LOADED = "This needs the rows in memory, and they are on disk or were not saved."
+
+
+def chunk_rows(variables: int) -> int:
+    return max(CHUNK // variables, 64)
+
+
+class Stored(Protocol):
+    columns: pd.Index
+    annotations: pd.Index  # columns that are variables only if they are named as such
+
+    def labels(self, columns: Sequence[Any]) -> pd.DataFrame:
+        """A few whole columns."""
+
+    def batches(self, columns: Sequence[Any], start: int, stop: int) -> Iterator[tuple[int, pd.DataFrame]]:
+        """Chunks that cover the rows from `start` to `stop`, each with its first row's position."""
+
+
+class ParquetRows:
+    """A Parquet file, or a folder of them."""
+
+    def __init__(self, path: Path) -> None:
+        from pyarrow.parquet import ParquetFile
+
+        paths = sorted(path.glob("*.parquet")) if path.is_dir() else [path]
+        if not paths:
+            raise DataError(f"{path} has no .parquet files.")
+        # A buffer makes Arrow read a page at a time, however large the file's row groups are.
+        self.files = [ParquetFile(file, buffer_size=2**16, pre_buffer=False) for file in paths]
+        schema = self.files[0].schema_arrow
+        self.index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
+        self.columns, self.annotations = pd.Index(schema.names), pd.Index(self.index)
+        if any(set(file.schema_arrow.names) != set(schema.names) for file in self.files):
+            raise DataError(f"The files in {path} have different columns. Give them all the same.")
+
+    def labels(self, columns: Sequence[Any]) -> pd.DataFrame:
+        names, size = list(dict.fromkeys([*self.index, *columns])), sum(file.metadata.num_rows for file in self.files)
+        frame = pd.DataFrame(index=pd.RangeIndex(1, size + 1, name="row"))
+        if names:
+            frame = pd.concat(file.read(names).to_pandas(ignore_metadata=True) for file in self.files).set_axis(
+                frame.index
+            )
+        return frame.set_index(self.index, drop=False) if self.index else frame
+
+    def batches(self, columns: Sequence[Any], start: int, stop: int) -> Iterator[tuple[int, pd.DataFrame]]:
+        end = 0
+        for file, group in ((own, i) for own in self.files for i in range(own.num_row_groups)):
+            first, end = end, end + file.metadata.row_group(group).num_rows
+            if first < stop and end > start:
+                for batch in file.iter_batches(chunk_rows(len(columns)), [group], list(columns)):
+                    if first < stop and first + len(batch) > start:
+                        yield first, batch.to_pandas(ignore_metadata=True)[columns]
+                    first += len(batch)
+
+
+class BackedRows:
+    """The X of an AnnData in backed mode, dense or compressed by rows."""
+
+    def __init__(self, adata: Any) -> None:
+        if getattr(adata.X, "format", "csr") != "csr":
+            raise DataError("This AnnData is stored by columns, so its rows can't be streamed. Save X as CSR.")
+        self.adata, self.annotations = adata, adata.obs.columns
+        self.columns = self.annotations.append(adata.var_names)
+
+    def labels(self, columns: Sequence[Any]) -> pd.DataFrame:
+        return self.adata.obs[list(columns)]
+
+    def batches(self, columns: Sequence[Any], start: int, stop: int) -> Iterator[tuple[int, pd.DataFrame]]:
+        for first in range(start, stop, size := chunk_rows(self.adata.n_vars)):
+            x = self.adata.X[first : min(first + size, stop)]
+            x = x if isinstance(x, np.ndarray) else x.toarray()
+            yield first, pd.DataFrame(x, columns=self.adata.var_names, copy=False)[columns]
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """Stands in for the array of variables. `rows` are the positions, in the file, of those that were not dropped."""
+
+    file: Any  # a `Stored`, or None in a fit that was loaded
+    shape: tuple[int, int]
+    rows: Any = None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise DataError(NOT_LOADED)
+
+    def __getitem__(self, _: Any) -> np.ndarray:
+        raise DataError(NOT_LOADED)
+
+    def chunks(self, part: range, variables: pd.Index, transform: str | None) -> Iterator[tuple[int, np.ndarray]]:
+        if self.file is None:
+            raise DataError(f"{NOT_LOADED} Pass the rows as `new`.")
+        wanted = self.rows[part.start : part.stop]
+        for first, frame in self.file.batches(list(variables), wanted[0], wanted[-1] + 1) if len(wanted) else ():
+            start, stop = np.searchsorted(wanted, [first, first + len(frame)])
+            frame = frame.set_axis(pd.RangeIndex(first + 1, first + 1 + len(frame)))
+            if stop > start:
+                kept = frame if stop - start == len(frame) else frame.iloc[wanted[start:stop] - first]
+                yield part.start + int(start), cells_of(kept, transform)
