@@ -5,7 +5,12 @@ BIN := $(VENV)/bin
 SOURCE := api data diagnostics inference models
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-long lint examples bench bench-accuracy bench-speed bench-heldout bench-graphs install
+# The examples' helpers serve the benchmarks too.
+RUN := PYTHONPATH=benchmarks:examples $(BIN)/python
+BENCHMARKS := $(addprefix bench-,speed startup growth sampling accuracy intervals heldout batches choice graphs)
+PAPERS := $(addprefix paper-,loadings regression networks survival)
+
+.PHONY: demo test test-long lint examples papers bench install extras bench-gpu $(BENCHMARKS) $(PAPERS)
 
 demo: install
 	$(BIN)/multistudy demo
@@ -14,21 +19,29 @@ test: install
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 5
 
 test-long: install
-	$(BIN)/pytest -m long
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m long
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p multistudy
 
-examples: install
-	for example in examples/*.py; do $(BIN)/python $$example || exit 1; done
+# These take options in ARGS, as in `make examples papers ARGS=--quick`.
+examples: extras
+	for example in examples/[0-9]*.py; do $(BIN)/python $$example $(ARGS) || exit 1; done
 
-bench: bench-accuracy bench-speed bench-heldout bench-graphs
+papers: $(PAPERS)
 
-bench-accuracy bench-speed bench-heldout bench-graphs: bench-%: install
+$(PAPERS): paper-%: extras
+	$(RUN) benchmarks/papers/$*.py $(ARGS)
+
+bench: $(BENCHMARKS)
+
+$(BENCHMARKS) bench-gpu: bench-%: extras
+	$(RUN) benchmarks/$*.py $(ARGS)
+
+extras: install
 	$(INSTALL) '.[bench]'
-	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 # The editable install links to each file, so it is redone when the list of files or the project changes.
 install:

@@ -65,6 +65,7 @@ class Fit(ABC):
     data: Studies
     method: str
     options: Options
+    model: Any
 
     @property
     @abstractmethod
@@ -133,6 +134,11 @@ class Fit(ABC):
         """The training cells, as the model describes them."""
         return self.data.x
 
+    @property
+    def at_hand(self) -> "Fit":
+        """This fit or, where its draws would cost more than it did, one that has its estimate as the only draw."""
+        return self
+
     @cached_property
     def idata(self) -> "DataTree":
         """For ArviZ: the posterior, each row's log-likelihood, the sampler's statistics and the data."""
@@ -156,11 +162,15 @@ class Fit(ABC):
 
         return run_checks(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, with the training data, that `load` and ArviZ open. It is replaced only once whole."""
+    def save(self, path: str | os.PathLike[str], draws: bool = True) -> None:
+        """Write one netCDF file, with the training data, that `load` and ArviZ open. It is replaced only once whole.
+
+        Without `draws`, a variational factor fit shows ArviZ only its estimate, which is quicker and far
+        smaller. Once loaded, it makes its draws when they are needed.
+        """
         from .storage import save
 
-        save(self, Path(path))
+        save(self, Path(path), draws)
 
     def summary(self) -> str:
         """What was fitted, to what, whether to trust it, and what to try next."""

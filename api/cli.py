@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -90,7 +91,7 @@ def fit(
         str | None, _fitting("vi (the default), svi, em, gibbs or nuts; multi-ising: gibbs, vi or nuts.")
     ] = None,
     chains: Annotated[int, _fitting("The number of a sampler's chains.")] = 4,
-    draws: Annotated[int | None, _fitting("The length of each chain.")] = None,
+    draws: Annotated[int | None, _fitting("The length of each chain. After vi, it asks for intervals.")] = None,
     warmup: Annotated[int | None, _fitting("The steps to discard first.")] = None,
     seed: Annotated[int, _fitting("For everything that is random.")] = 0,
     max_iterations: Annotated[int, _fitting("The most iterations in all.")] = 10_000,
@@ -143,7 +144,7 @@ def apply(
 
         description = result.describe_rows(rows)
         tables = result.row_tables(rows) | {"log_density": result.log_density(rows).to_frame()}
-        names = write_results(out, tables, render(*description, [], ""))
+        names = write_results(out, tables, render(description.title, description.facts, description.notes, [], ""))
     typer.echo(f"{description}\n\nWritten to {out}: {', '.join(names)}")
 
 
@@ -207,7 +208,7 @@ def _run(model: Any, data: "Studies", out: Path, show: Callable[..., None], cred
     from .report import page
 
     tables = result.tables() | {"checks": result.check()}
-    report, *names = write_results(out, tables, page(result, credit), result.save)
+    report, *names = write_results(out, tables, page(result, credit), partial(result.save, draws=False))
     return f"{result.summary()}\n\nOpen {out / report}\nBeside it: {', '.join(names)}"
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -71,10 +71,13 @@ def _records() -> dict[str, Any]:
     return {prior.__name__: prior for prior in priors} | RECORDS
 
 
-def save(fit: Fit, path: Path) -> None:
+def save(fit: Fit, path: Path, draws: bool) -> None:
     if path.is_dir():
         raise DataError(f"{path} is a folder. Name a file, such as {path / 'fit.nc'}.")
-    tree = fit.idata.copy() if fit.data.in_memory else xr.DataTree()
+    shown = fit if draws else fit.at_hand
+    tree = shown.idata.copy() if fit.data.in_memory else xr.DataTree()
+    if isinstance(fit, FactorFit):
+        fit = replace(fit, kept=fit.draws if shown is fit and fit.data.in_memory else None)
     # Draws and data that ArviZ's groups already hold are not written twice.
     places = {id(a.data): f"{group.name}/{name}" for group in tree.leaves for name, a in group.data_vars.items()}
     arrays: dict[str, Any] = {}
@@ -105,7 +108,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         fit = _decode(json.loads(tree[GROUP]["record"].to_numpy().tobytes()), tree, _records())
     except (TypeError, KeyError, json.JSONDecodeError, UnicodeError) as error:
         raise DataError(f"{path} is damaged: {error!r}.") from error
-    if fit.data.in_memory:
+    if isinstance(fit, GraphFit) or fit.kept:
         vars(fit)["idata"] = tree.drop_nodes(GROUP)
     return fit
 
@@ -165,9 +168,8 @@ def _fields(value: Any) -> dict[str, Any]:
     if isinstance(value, OnDisk):
         return {"file": None, "shape": value.shape}
     if not is_dataclass(value):
-        return value._asdict() if isinstance(value, tuple) else vars(value)
-    content = {entry.name: getattr(value, entry.name) for entry in fields(value) if entry.name != "progress"}
-    return content | {"kept": value.draws} if isinstance(value, FactorFit) and value.data.in_memory else content
+        return value._asdict() if hasattr(value, "_fields") else vars(value)
+    return {entry.name: getattr(value, entry.name) for entry in fields(value) if entry.name != "progress"}
 
 
 def _decode(value: Any, tree: xr.DataTree, records: dict[str, Any]) -> Any:

@@ -1,77 +1,100 @@
-"""Seconds from DataFrame to loadings, beside mofapy2: python benchmarks/speed.py [WORKLOAD ...]
+"""Seconds and memory for every model, prior and engine, and for all that follows a fit, beside other libraries.
 
-Each of our fits runs in a fresh process, so that its first call and its peak memory are its own.
+python benchmarks/speed.py [fits] [engines] [stages] [WORKLOAD ...]
 """
 
 import argparse
-import contextlib
-import io
-import resource
-import statistics
-import sys
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import tempfile
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
-from workloads import Workload, simulate
+from graphs import ROWS, elasso, trees
+from peers import factor_peers
+from timing import afresh, first_and_repeat, seconds, show
+from workloads import simulate
 
 import multistudy as ms
 
-DEFAULT = ["batch-250", "batch-500", "bands-1000", "bands-1500", "batch-5000", "msfa-100", "msfa-500", "msfr-42"]
+SEED = 1000
+FITS = ["batch-250", "bands-1500", "batch-5000", "msfa-100", "msfa-500", "msfr-42", "ising-10", "ising-50"]
+PRIORS = ["mom", "normal", "laplace", "laplace-mom", "mgp", "flat"]
+ENGINES = [
+    *(("batch-250", prior, "em" if prior == "flat" else "vi", 0) for prior in PRIORS[1:]),
+    *(("batch-250", "mom", method, 0) for method in ("svi", "em", "gibbs")),
+    *(("msfa-100", prior, "em" if prior == "flat" else "vi", 0) for prior in PRIORS if prior != "mgp"),
+    *(("msfa-100", "mgp", method, 0) for method in ("svi", "em", "gibbs")),
+    ("msfr-20", "mgp", "nuts", 0),
+    *((name, None, None, 0.2) for name in ("batch-250", "batch-5000", "msfr-42", "ising-10")),
+    ("ising-10", None, "vi", 0),
+    ("ising-50", None, "vi", 0),
+    ("ising-5", None, "nuts", 0),
+]
 
 
-def seconds(task: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    task()
-    return time.perf_counter() - start
+def case(name: str, prior: str | None = None, gaps: float = 0) -> tuple[Any, Any, dict[str, Any]]:
+    """The model, the table, and its columns' roles."""
+    if name.startswith("ising"):
+        rng, items = np.random.default_rng(SEED), int(name.split("-")[1])
+        frame = trees(rng, items, ROWS.get(items, 100), [0, 0, 1, 1])[0]
+        return (
+            ms.MultiIsing(),
+            frame.mask((rng.random(frame.shape) < gaps) & (frame.columns != "group")),
+            {"study": "group"},
+        )
+    work = simulate(name, SEED).with_gaps(gaps, SEED)
+    model = ms.MultiStudyFactors() if work.specific.size else ms.FactorRegression()
+    return replace(model, prior=prior or model.prior), work.frame, {"study": "study", "covariates": work.terms}
 
 
-def ours(name: str, seed: int) -> tuple[float, float, float]:
-    """The first call, the median repeat, and the process's peak memory in GB."""
-    work = simulate(name, seed)
-    model = ms.FactorRegression()
-    if work.specific.size:
-        model = ms.MultiStudyFactors("flat") if name.startswith("msfr") else ms.MultiStudyFactors()
-    frame, terms = work.frame, work.terms
-    del work
-    times = [seconds(lambda: ms.fit(model, ms.Studies(frame, "study", terms)).loadings) for _ in range(6)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-    return times[0], statistics.median(times[1:]), peak
+def fit(name: str, prior: str | None = None, method: str | None = None, gaps: float = 0) -> dict[str, float]:
+    """From the DataFrame to the main table."""
+    warnings.simplefilter("ignore", ms.ConvergenceWarning)
+    (model, frame, roles), main = case(name, prior, gaps), "edges" if name.startswith("ising") else "loadings"
+    return first_and_repeat(lambda: getattr(ms.fit(model, ms.Studies(frame, **roles), method), main))
 
 
-def mofa(work: Workload, residuals: np.ndarray) -> None:
-    """mofapy2 at its fastest usual settings. It takes no covariates, so they are regressed out beforehand."""
-    from mofapy2.run.entry_point import entry_point
-
-    with contextlib.redirect_stdout(io.StringIO()):
-        run = entry_point()
-        run.set_data_matrix([[residuals[work.study == s] for s in range(len(work.noise))]], likelihoods=["gaussian"])
-        run.set_model_options(factors=30 if work.specific.size else 20, spikeslab_weights=True, ard_factors=True)
-        run.set_train_options(convergence_mode="fast", dropR2=0.005, seed=0, quiet=True)
-        run.build()
-        run.run()
+def peers(name: str) -> dict[str, float]:
+    if not name.startswith("ising"):
+        return factor_peers(simulate(name, SEED))
+    groups = [block.drop(columns="group").to_numpy() for _, block in case(name)[1].groupby("group")]
+    return {"lasso": seconds(lambda: [elasso(z) for z in groups])}
 
 
-def peer(name: str, seed: int) -> float:
-    """The faster of a run on all cores and a run on one, which suits small matrices. A long run isn't repeated."""
-    work = simulate(name, seed)
-    residuals = work.residuals
-    first = seconds(lambda: mofa(work, residuals))
-    with threadpool_limits(1):
-        return first if first > 100 else min(first, seconds(lambda: mofa(work, residuals)))
+def stages(name: str) -> dict[str, dict[str, float]]:
+    """Each on a copy of one fit, so that nothing is cached but compiled code. Peak memory only rises."""
+    model, frame, roles = case(name)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        frame.to_csv(folder / "table.csv", index=False)
+        result = ms.fit(model, ms.Studies(frame, **roles))
+        other = replace(model, linked=False) if name.startswith("ising") else ms.FactorRegression(factors=0)
+        rival = ms.fit(other, result.data)
+        tasks = {
+            "read": lambda: ms.read(folder / "table.csv", **roles),
+            "corrected": lambda: replace(result).corrected(),
+            "report": lambda: replace(result).report(folder / "report.html"),
+            "idata": lambda: replace(result).idata,
+            "save": lambda: result.save(folder / "fit.nc"),
+            "load": lambda: ms.load(folder / "fit.nc"),
+            "compare": lambda: ms.compare({"ours": result, "rival": rival}),
+        }
+        if name.startswith("ising"):
+            del tasks["corrected"]
+        return {stage: first_and_repeat(task) for stage, task in tasks.items()}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=DEFAULT)
-    parser.add_argument("--seed", type=int, default=1000)
-    options = parser.parse_args()
-    print(f"{'workload':12}{'first':>8}{'repeat':>8}{'peak GB':>9}{'mofapy2':>9}{'speed-up':>10}")
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name in options.workloads:
-            first, repeat, peak = pool.submit(ours, name, options.seed).result()
-            other = pool.submit(peer, name, options.seed).result()
-            print(f"{name:12}{first:8.2f}{repeat:8.3f}{peak:9.2f}{other:9.2f}{other / repeat:10.1f}", flush=True)
+    parser.add_argument("parts", nargs="*", default=["fits", "engines", "stages"])
+    parts = parser.parse_args().parts
+    names = [name for part in parts for name in {"fits": FITS, "engines": [], "stages": []}.get(part, [part])]
+    if names:
+        show({name: afresh(fit, name) | afresh(peers, name) for name in names})
+    if "engines" in parts:
+        show({tuple(str(part or "") for part in engine): afresh(fit, *engine) for engine in ENGINES})
+    if "stages" in parts:
+        sizes = "batch-250", "batch-5000", "ising-10"
+        show({(name, stage): times for name in sizes for stage, times in afresh(stages, name).items()})

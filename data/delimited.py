@@ -3,8 +3,7 @@
 import csv
 import zlib
 from collections import Counter
-from collections.abc import Callable, Hashable
-from functools import partial
+from collections.abc import Hashable
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
@@ -118,18 +117,18 @@ def _read_body(source: Source, header: Header, labels: list[str], worded: list[s
     names = np.array(header.names, object)
     literal = np.isin(names, [*labels, ""])
     verbatim = literal | np.isin(names, worded)
-    parse: Callable[..., Any] = partial(
-        source.parse,
-        sep=header.separator,
-        skiprows=header.row + 1,
-        names=range(len(names)),
-        dtype=dict.fromkeys(np.flatnonzero(verbatim).tolist(), str),
-        keep_default_na=False,
-        na_values={i: [""] if literal[i] else ["", "NA"] if text else MISSING for i, text in enumerate(verbatim)},
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        low_memory=False,
-    )
+
+    def parse(decimal: str = ".") -> pd.DataFrame:
+        # Types and missing values by column would make a wide file five times slower. A prefix keeps text as written.
+        prefixed = dict.fromkeys(np.flatnonzero(verbatim).tolist(), "_".__add__)
+        layout = {"sep": header.separator, "skiprows": header.row + 1, "names": range(len(names)), "decimal": decimal}
+        blanks = {"keep_default_na": False, "na_values": MISSING, "skipinitialspace": True, "skip_blank_lines": False}
+        cells = source.parse(**layout, **blanks, converters=prefixed, low_memory=False)
+        for i in prefixed:
+            text = cells[i].astype(str).str[1:]
+            cells[i] = text.mask(text.isin([""] if literal[i] else ["", "NA"]))
+        return cells
+
     cells = parse()
     written = _written(source, header) if cells.iloc[:, -1].isna().any() else np.ones(len(cells), bool)
     frame = _tidy(cells, written, header.names)

@@ -120,7 +120,7 @@ def _joined(matrix: pd.DataFrame, samples: Sheet, id: Hashable | None) -> Gather
     sheet = sheet.reset_index(drop=True).reindex(places)
     if ids.name in sheet.columns:
         sheet[ids.name] = matrix.index
-    return _beside(sheet, matrix.rename_axis(index=ids.name, columns=None), unmatched)
+    return _beside(sheet, matrix.set_axis(matrix.index.rename(ids.name)).rename_axis(columns=None), unmatched)
 
 
 def _stacked(parts: dict[Hashable, Gathered], study: Hashable | None, id: Hashable | None) -> Gathered:

@@ -1,7 +1,6 @@
 """Choosing one of the many orientations that factors can have."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ..inference.chains import Mixing
 from ..inference.factor import SHARED, SPECIFIC, Draw
@@ -31,6 +30,8 @@ def aligned(draws: Draw, reference: State) -> Draw:
     Under a spike-and-slab prior columns are only reordered and flipped, with their indicators. Scores
     are drawn afterwards, given the turned loadings, so fitted means and covariances don't change.
     """
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     for index in SHARED, SPECIFIC:
         for copy, target in enumerate(reference.blocks[index].columns()):
             for chain in range(len(draws.precision) if len(target) else 0):

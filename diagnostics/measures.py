@@ -1,5 +1,7 @@
 """Measures for method studies. They take arrays or pandas objects, and match rows and columns by position."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -92,11 +94,11 @@ def support_recovery(loadings: ArrayLike, truth: ArrayLike) -> pd.Series:
     return pd.Series({"found": hit, "false": false, "missed": missed, "mcc": mcc(a, b), "f1": f1(a, b)})
 
 
-def _coded(labels: ArrayLike | None, rows: int) -> np.ndarray:
+def _coded(labels: Any, rows: int) -> np.ndarray:
     """Numbers as they are, and text or categories as indicators."""
     if labels is None:
         return np.zeros((rows, 0))
-    return pd.get_dummies(pd.DataFrame(labels), drop_first=True).to_numpy(float)  # type: ignore[call-overload]
+    return pd.get_dummies(pd.DataFrame(labels), drop_first=True).to_numpy(float)
 
 
 def batch_signal(table: ArrayLike, batch: ArrayLike, covariates: ArrayLike | None = None) -> float:

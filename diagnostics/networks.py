@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
@@ -16,6 +15,8 @@ MOST_LABELS, WIDEST = 60, 5.0
 
 def layout(edges: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
     """Places (item × 2) that put strongly coupled items near each other, and keep all of them apart."""
+    import networkx as nx  # slow to import, and the factor models' reports never need it
+
     graph = nx.complete_graph(len(items))
     nx.set_edge_attributes(graph, 3.0, "length")
     for a, b, size in edges["coupling"].abs().groupby([edges["a"], edges["b"]]).mean().reset_index().to_numpy():

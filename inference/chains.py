@@ -60,7 +60,7 @@ class Run(NamedTuple):
 
 
 @partial(jax.jit, static_argnames=("kernel", "warmup"))
-def _start(kernel: MCMCKernel, warmup: int, key: np.ndarray, start: Any, arguments: Any) -> Any:
+def _start(kernel: MCMCKernel, warmup: int, key: jax.Array, start: Any, arguments: Any) -> Any:
     return kernel.init(jax.random.wrap_key_data(key, impl="threefry2x32"), warmup, start, arguments, {})
 
 

@@ -67,6 +67,13 @@ def test_a_reloaded_fit_is_identical(model, method, tmp_path):
     assert_identical(results(fit), results(ms.load(tmp_path / "fit.nc")))
 
 
+def test_without_draws_arviz_sees_the_estimate_and_they_are_made_later(tmp_path):
+    fit = ms.fit(ms.FactorRegression(factors=0), ms.Studies(FRAME, "study", "v0", ignore=["id", "band"]))
+    fit.save(tmp_path / "fit.nc", draws=False)
+    np.testing.assert_allclose(xr.load_datatree(tmp_path / "fit.nc")["posterior/coefficients"], [[fit.coefficients]])
+    xr.testing.assert_equal(ms.load(tmp_path / "fit.nc").idata, fit.idata)
+
+
 @pytest.fixture(scope="module")
 def fit():
     return fitted(ms.MultiStudyFactors("flat", 1, 1), "em")

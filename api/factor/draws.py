@@ -20,17 +20,20 @@ if TYPE_CHECKING:
 Draws = dict[str, np.ndarray]  # (chain, draw, …), with the variables' axis second to last
 
 
-def draws_without_sampler(fit: "FactorFit") -> Draws:
-    """EM's estimate as one draw, or the corrected draws of a variational fit."""
-    if not fit.data.in_memory:
-        raise DataError("Draws, and so intervals, checks and reports, need the rows in memory. Fit a sample for those.")
+def estimate(fit: "FactorFit") -> Draws:
+    """The fit's own estimate, as one draw."""
     state = fit.solution.state
-    if fit.solution.point:
-        draws = Draw(tuple(block.mean[None, None] for block in state.blocks), state.precision[None, None])
-    else:
-        with jax.enable_x64(True):
-            draws = aligned(corrected_draws(fit.solution, source_of(fit.data, fit.scaling), fit.options), state)
-    return in_units(draws, fit.solution, fit.scaling, fit.data)
+    draw = Draw(tuple(block.mean[None, None] for block in state.blocks), state.precision[None, None])
+    return in_units(draw, fit.solution, fit.scaling, fit.data)
+
+
+def corrected(fit: "FactorFit") -> Draws:
+    """The draws of a variational fit."""
+    if not fit.data.in_memory:
+        raise DataError("Draws, and so intervals and `idata`, need the rows in memory. Fit a sample for those.")
+    with jax.enable_x64(True):
+        draws = corrected_draws(fit.solution, source_of(fit.data, fit.scaling), fit.options)
+    return in_units(aligned(draws, fit.solution.state), fit.solution, fit.scaling, fit.data)
 
 
 def in_units(draws: Draw, solution: Solution, scaling: Scaling, data: Studies) -> Draws:

@@ -23,12 +23,12 @@ DIMS = {
 
 
 def contents(fit: FactorFit) -> Contents:
-    """Each draw gets its rows' likelihoods, and a draw of their scores. EM's estimate gets their means."""
+    """Each draw gets its rows' likelihoods, and a draw of their scores. A lone estimate gets their means."""
     draws, rng = standard(fit), np.random.default_rng(fit.options.seed)
     axes, (rows, rank) = draws.precision.shape[:2], (len(fit.data.x), fit.solution.state.ranks[0])
     likelihood, scores = np.empty((np.prod(axes), rows)), np.empty((np.prod(axes), rows, rank))
     for batch, own, density, belief in draws.pooled().rowwise(standardised(fit.data, fit.scaling)):
-        drawn = belief.mean if fit.solution.point else belief.draw(rng.standard_normal(belief.mean.shape))
+        drawn = belief.mean if axes == (1, 1) else belief.draw(rng.standard_normal(belief.mean.shape))
         likelihood[batch, own], scores[batch, own] = density, drawn[..., :rank]
     likelihood -= fit.scaling.jacobian(fit.data)
     posterior = fit.draws | {

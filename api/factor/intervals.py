@@ -46,10 +46,10 @@ def intervals(fit: FactorFit, name: str, probability: float) -> pd.DataFrame:
     return result
 
 
-def covariance_draws(fit: FactorFit, study: int | None, first: int, others: np.ndarray) -> np.ndarray:
+def covariance_draws(fit: FactorFit, study: int | None, first: int | np.integer, others: np.ndarray) -> np.ndarray:
     """(chain, draw, others): the covariances of one variable, from the shared factors or in all of one study."""
     blocks = [fit.draws["loadings"], *([] if study is None else [fit.draws["specific_loadings"][:, :, study]])]
-    total = sum((block[:, :, others] @ block[:, :, first, :, None])[..., 0] for block in blocks)
+    total = np.sum([(block[:, :, others] @ block[:, :, first, :, None])[..., 0] for block in blocks], 0)
     return total if study is None else total + (others == first) * fit.draws["noise"][:, :, first, study, None]
 
 

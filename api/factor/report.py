@@ -93,16 +93,19 @@ def _specific(fit: FactorFit) -> Iterator[Section]:
 
 def _effects(fit: FactorFit) -> Iterator[Section]:
     kept = fit.data.design.columns[~fit.data.removed]
-    if kept.empty or fit.solution.point:
+    if kept.empty:
         return
-    table = fit.intervals("coefficients").dropna().reset_index()
-    table = table[table["covariate"].isin(kept) & (table["upper"] > table["lower"])]
-    clear = int(((table["lower"] > 0) | (table["upper"] < 0)).sum())
-    top = table.loc[(table["mean"].abs() / (table["upper"] - table["lower"])).nlargest(MOST_EFFECTS).index]
-    effects = ["{:.3g} ({:.3g} to {:.3g})".format(*row) for row in top[["mean", "lower", "upper"]].to_numpy()]
-    shown = pd.DataFrame({"Variable": top["variable"], "Covariate": top["covariate"], "Effect (90% interval)": effects})
-    text = (
-        f"The 90% intervals of {clear:,} of {len(table):,} effects leave out zero; with no real effects, about a tenth "
-        "would. These are the clearest. An effect is that of one unit, or of a level against the first."
-    )
-    yield Section("Covariate effects", text, table=shown)
+    # An effect's size is how far it moves its variable, in standard deviations of both.
+    effects, spread = fit.coefficients[kept].rename_axis(index="Variable", columns="Covariate"), fit.scaling.spread
+    sizes = (effects * fit.data.design[kept].std()).abs().div(np.where(spread > 0, spread, np.inf), axis=0)
+    entries = pd.MultiIndex.from_product(effects.axes)
+    largest = pd.Series(sizes.to_numpy().ravel(), entries).dropna().nlargest(MOST_EFFECTS).index
+    table = pd.Series(effects.to_numpy().ravel(), entries)[largest].map("{:.3g}".format).to_frame("Effect")
+    text = "The largest for their variables' spread. An effect is that of one unit, or of a level against the first. "
+    if fit.at_hand is fit and not fit.solution.point:
+        bounds = fit.intervals("coefficients").loc[largest, ["lower", "upper"]].to_numpy()
+        table["90% interval"] = ["{:.3g} to {:.3g}".format(*pair) for pair in bounds]
+        text += "The largest of many effects can leave out zero by chance."
+    else:
+        text += "For intervals, fit by 'gibbs', or by 'vi' with a number of `draws`."
+    yield Section("Covariate effects", text, table=table.reset_index())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -276,7 +276,13 @@ class FactorFit(Fit):
     @cached_property
     def draws(self) -> drawing.Draws:
         """The parameters of `idata.posterior`, as arrays. After "vi" and "svi", short Gibbs runs make them."""
-        return self.kept or drawing.draws_without_sampler(self)
+        return self.kept or (drawing.estimate if self.solution.point else drawing.corrected)(self)
+
+    @cached_property
+    def at_hand(self) -> "FactorFit":
+        if self.solution.approximation is None or self.options.draws:
+            return self
+        return replace(self, kept=drawing.estimate(self))
 
     def contents(self) -> "Contents":
         from .idata import contents

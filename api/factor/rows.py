@@ -14,7 +14,7 @@ from ..data.census import Share
 from ..data.scaling import Scaling
 from ..data.shapes import MOST_CELLS
 from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, Source, Table, solve_study
-from ..inference.factor.rows import runs
+from ..inference.factor.sources import runs
 from .factors import Factors, oriented
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from .draws import Draw
 from .engines import TOLERANCE, solve, solve_study, with_spare_columns
 from .moves import Start, limits_of
-from .rows import Source, Table
 from .samplers import corrected_draws, sample, summarised
 from .solution import Solution
+from .sources import Source, Table
 from .state import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
 
 __all__ = [

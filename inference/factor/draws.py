@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from ..chains import WATCHED
-from .rows import Table, pieces
 from .scores import Scores, log_density
+from .sources import Table, pieces
 from .state import SHARED, SITES, SPECIFIC, State
 
 BATCH = 2**20  # numbers in the largest array of one batch of draws

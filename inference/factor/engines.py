@@ -12,9 +12,10 @@ from ...models import FactorModel
 from ..loop import Budget
 from ..options import Options
 from .moves import Limits, Moves, Start, limits_of
-from .rows import Rows, Source, Table, arrange
+from .rows import Rows, arrange
 from .search import Candidate, Search
 from .solution import Approximation, Solution
+from .sources import Source, Table
 from .spread import sample_of, sharded, streamed
 from .state import EFFECTS, SHARED, SPECIFIC, State, empty_state
 from .steps import step

@@ -53,7 +53,7 @@ def sweep(variates: Variates, model: FactorModel, rows: Rows, state: State) -> C
     """All the scores as one block; each weight with its indicator; hyperparameters; noise; and the expansion moves."""
     priors = {index: prior for index, prior in enumerate(priors_of(model)) if state.blocks[index].mean.size}
     moments = expect(rows, state, _jitter(variates, rows, state.spans[-1].stop - state.spans[SHARED].start))
-    included = [jnp.zeros(block.mean.shape) for block in state.blocks]
+    included: list[Array] = [jnp.zeros(block.mean.shape) for block in state.blocks]
     for index, prior in priors.items():
         block, columns = state.blocks[index], sweep_block(prior, rows, moments, state, index, True, variates).columns
         hyper, included[index] = prior.draw(variates, block.hyper, columns, block.active), columns.inclusion

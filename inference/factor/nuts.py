@@ -13,8 +13,8 @@ from numpyro.infer.util import constrain_fn
 from ..chains import Plan, Run, run_chains
 from ..options import Options
 from .draws import Draw, laid_out
-from .rows import Source, Table
 from .solution import Solution
+from .sources import Source
 from .state import SHARED, SITES, State
 
 PLAN = Plan(warmup=500, first=1000, most=1000)
@@ -22,9 +22,7 @@ PLAN = Plan(warmup=500, first=1000, most=1000)
 
 def run_nuts(solution: Solution, source: Source, starts: Sequence[State], options: Options) -> tuple[Run, np.ndarray]:
     """The run, and which of its draws diverged. Under a spike-and-slab prior, `included` holds probabilities."""
-    keywords = solution.arguments(
-        Table(*map(np.concat, zip(*(table for _, table in source.read(source.part)), strict=True)))
-    )
+    keywords = solution.arguments(source.whole())
     data = tuple(keywords.pop(name) for name in ("covariates", "x", "observed"))
 
     def program(covariates: Any, x: Any, observed: Any) -> None:

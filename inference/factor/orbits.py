@@ -20,7 +20,7 @@ from .scores import Moments
 from .state import SHARED, Block, State
 from .updates import pool
 
-TURNS = 8  # rounds of rotations in a sweep
+TURNS = 6  # rounds of rotations in a sweep
 
 
 def rescale(
@@ -67,7 +67,7 @@ def _newton_step(variates: Variates, log_density: Callable[[Array], Array], free
         value, pullback = jax.vjp(log_density, t)
         return value, pullback(jnp.ones(len(t)))[0]
 
-    def leg(here: Array, back: Array) -> tuple[Array, tuple[Array, Array]]:
+    def leg(here: jax.Array, back: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         """Out to a proposal, and then back to zero. Gives the log of density times proposal density."""
         (value, slope), (_, bend) = jax.jvp(gradient, (here,), (free * 1.0,))
         precision = abs(bend) + 1
@@ -76,8 +76,8 @@ def _newton_step(variates: Variates, log_density: Callable[[Array], Array], free
         proposal = jnp.where(free, jnp.log(precision) - precision * (there - centre) ** 2, 0.0).sum(1) / 2
         return there, (there, value + proposal)
 
-    _, (places, (out, back)) = jax.lax.scan(leg, jnp.zeros(free.shape), jnp.array([False, True]))
-    return jnp.where(variates.accepts(back - out)[:, None], places[0], 0.0)
+    _, (places, logs) = jax.lax.scan(leg, jnp.zeros(free.shape), jnp.array([False, True]))
+    return jnp.where(variates.accepts(logs[1] - logs[0])[:, None], places[0], 0.0)
 
 
 def shear(
@@ -95,11 +95,11 @@ def shear(
     places, conditional = jnp.arange(span.start, span.stop), prior.conditional(block.hyper, block.active, True)
     normals, uniforms = variates.normal(width, copies, len(places), 1), variates.uniform(width, copies)
 
-    def update(k: Array, carried: tuple[Array, Array]) -> tuple[Array, Array]:
+    def update(k: Array, carried: tuple[jax.Array, jax.Array]) -> tuple[Array, Array]:
         (mean, gram), place = carried, spans[index].start + k
         given, old = jax.tree.map(lambda leaf: leaf[:, k], conditional), mean[:, k]
-        others = [mean if source == index else state.blocks[source].mean for source in sources]
-        others = jnp.concat([jnp.broadcast_to(w, (copies, w.shape[1], variables)) for w in others], axis=1)
+        parts = [mean if source == index else state.blocks[source].mean for source in sources]
+        others = jnp.concat([jnp.broadcast_to(w, (copies, w.shape[1], variables)) for w in parts], axis=1)
         others, stiffness = others * (places != place)[:, None], given.stiffness(included[:, k])
         own, pulled = pool(gram[:, place], copies), others * stiffness[:, None]
         root = jnp.linalg.cholesky(pulled @ others.mT + own[:, place, None, None] * jnp.eye(len(places)))

@@ -1,75 +1,18 @@
 """The data, laid out so that one compiled loop serves studies of any sizes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from ...models.arrays import Array
+from .sources import Source, Table, runs
 
 AXIS = "rows"  # of the mesh of devices
-MAX_TILE = 256
-MOST_STREAMED_PRODUCTS = 2**23  # that condensing may hold for rows on disk
-PIECE = 4096  # rows, which bounds the per-row covariances of incomplete data
-
-
-class Table(NamedTuple):
-    """Data as the engines take them."""
-
-    x: np.ndarray  # (n, p), NaN where missing
-    study: np.ndarray  # (n,), numbered from 0
-    covariates: np.ndarray  # (n, C)
-
-
-class Source(NamedTuple):
-    """The same, as chunks that can be read when they are needed, perhaps by several processes."""
-
-    read: Callable[[range], Iterable[tuple[int, Table]]]  # the chunks of some rows, each with its first position
-    study: np.ndarray  # (n,), and −1 for a row with no data, which says nothing
-    counts: np.ndarray  # (S, p) observed cells
-    sizes: np.ndarray  # (S,) rows with data
-    terms: int  # C
-    part: range  # the rows that this process reads
-    total: Callable[[Any, np.ufunc], Any] = lambda values, _: values  # combines arrays over the processes
-    streams: bool = False  # whether the rows are too many to hold
-
-    @classmethod
-    def of(cls, table: Table) -> "Source":
-        seen = ~np.isnan(table.x)
-        study, studies = np.where(seen.any(1), table.study, -1), range(table.study.max() + 1)
-        counts, sizes = np.stack([seen[study == s].sum(0) for s in studies]) * 1.0, np.bincount(study + 1)[1:]
-        return cls(lambda _: [(0, table)], study, counts, sizes, table.covariates.shape[1], range(len(study)))
-
-    @property
-    def complete(self) -> bool:
-        return bool((self.counts == self.sizes[:, None]).all())
-
-    @property
-    def condensable(self) -> bool:
-        width = 1 + self.terms + self.counts.shape[1]
-        small = len(self.sizes) * width**2 < MOST_STREAMED_PRODUCTS or not self.streams
-        return self.complete and small and self.sizes.sum() >= 2 * len(self.sizes) * width
-
-
-def runs(study: np.ndarray, variables: int) -> Iterator[tuple[int, list[np.ndarray]]]:
-    """Each study that has rows, and their positions in parts of a bounded size."""
-    order, height = np.argsort(study, kind="stable"), np.clip(PIECE**2 // 4 // variables, 64, PIECE)
-    for s, own in enumerate(np.split(order, np.bincount(study).cumsum()[:-1])):
-        if len(own):
-            yield s, np.array_split(own, -(-len(own) // height))
-
-
-def pieces(table: Table) -> Iterator[tuple[Any, ...]]:
-    """Those parts in turn: the study, the positions, and the rows' x, design and observed cells."""
-    for s, parts in runs(table.study, table.x.shape[1]):
-        for rows in parts:
-            cells, design = table.x[rows], np.c_[np.ones(len(rows)), table.covariates[rows]]
-            missing = np.isnan(cells)
-            cells[missing] = 0
-            yield s, rows, cells, design, ~missing if missing.any() else None
+TILE = 2**18  # cells
 
 
 @jax.tree_util.register_dataclass
@@ -120,13 +63,13 @@ class Rows:
         return (slice(start, stop) for start, stop in pairwise(np.asarray(self.bounds)))
 
 
-def tile_height(rows: int, studies: int) -> int:
-    """Tall enough for fast products, and short enough that a study's last tile wastes little."""
-    typical = -(-rows // studies)
-    return -(-typical // max(-(-typical // MAX_TILE), min(studies, 2)))
+def tile_height(rows: int, studies: int, variables: int) -> int:
+    """Tall enough for fast products, and short enough to stay in the cache and that a study's last wastes little."""
+    typical, most = -(-rows // studies), np.clip(TILE // variables, 64, 256)
+    return int(max(-(-typical // max(-(-typical // most), min(studies, 2))), min(2 * typical, 24)))
 
 
-def arrange(source: "Source | Table", condense: bool = True) -> Rows:
+def arrange(source: Source | Table, condense: bool = True) -> Rows:
     """Lay out all the rows on one device, condensed if that pays."""
     source = Source.of(source) if isinstance(source, Table) else source
     return (
@@ -139,7 +82,7 @@ def lay_out(source: Source, chunks: Iterable[tuple[int, Table]], part: range, ro
     study, (studies, variables) = source.study[part.start : part.stop], source.counts.shape
     sizes = np.bincount(study + 1, minlength=studies + 1)
     place, bounds = np.argsort(np.argsort(study, kind="stable")) - sizes[0], np.r_[0, sizes[1:].cumsum()]
-    height = height or tile_height(bounds[-1], studies)
+    height = height or tile_height(bounds[-1], studies, variables)
     x, design = (
         _aligned_zeros((room or bounds[-1]) + height, variables),
         np.zeros(((room or bounds[-1]) + height, 1 + source.terms)),
@@ -169,16 +112,11 @@ def condensed(source: Source) -> Rows:
                 block = np.c_[np.ones(len(rows)), table.covariates[rows], table.x[rows]]
                 grams[s - 1] += block.T @ block
     values, vectors = np.linalg.eigh(source.total(grams, np.add))
-    roots = (vectors * np.sqrt(values.clip(0))[:, None]).mT
-    # A study with fewer rows than columns has only so many non-zero roots.
-    roots = [
-        root[-size:] if size < len(root) else vector @ root
-        for root, vector, size in zip(roots, vectors, source.sizes, strict=True)
-    ]
-    bounds, height = np.r_[0, np.cumsum([len(root) for root in roots])], tile_height(studies * len(grams[0]), studies)
-    design, x = np.hsplit(
-        np.pad(np.vstack(roots), [(0, studies * len(grams[0]) + height - bounds[-1]), (0, 0)]), [known]
-    )
+    axes, room = (vectors * np.sqrt(values.clip(0))[:, None]).mT, studies * (known + variables)
+    # The symmetric root doesn't depend on the eigenvectors' signs. A small study needs no more rows than it has.
+    roots = [own[-n:] if n < len(own) else turn @ own for own, turn, n in zip(axes, vectors, source.sizes, strict=True)]
+    bounds, height = np.r_[0, np.cumsum([len(root) for root in roots])], tile_height(room, studies, variables)
+    design, x = np.hsplit(np.pad(np.vstack(roots), [(0, room + height - bounds[-1]), (0, 0)]), [known])
     return _rows(source, x, design, None, bounds, height, condensed=True)
 
 

@@ -12,8 +12,9 @@ from ..options import Options
 from .draws import Draw
 from .gibbs import FactorGibbs
 from .nuts import run_nuts
-from .rows import Source, arrange
+from .rows import arrange
 from .solution import Sampled, Solution
+from .sources import Source
 from .state import SHARED, State, capacity
 from .steps import step
 

@@ -149,7 +149,7 @@ def _cholesky(matrices: Array) -> Array:
     if not matrices.size:
         return matrices
 
-    def eliminate(a: Array, k: Array) -> tuple[Array, Array]:
+    def eliminate(a: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:
         column = jnp.where(jnp.arange(len(a))[:, None] < k, 0.0, a[k] * jax.lax.rsqrt(a[k, k]))
         return a - column[:, None] * column, column
 

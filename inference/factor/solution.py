@@ -12,8 +12,8 @@ from ...models import FactorModel
 from ...models.arrays import Array
 from ...models.beliefs import Gamma
 from ..chains import Mixing
-from .rows import Source, Table, pieces
 from .scores import infer_scores, log_density
+from .sources import Source, Table, pieces
 from .state import SHARED, SITES, State, priors_of
 
 
@@ -65,19 +65,19 @@ class Solution:
     def scores(self, table: Table) -> np.ndarray:
         """The posterior means of (f, l), with zeros in the columns that a study doesn't use."""
         result = np.zeros((len(table.x), self.state.spans[-1].stop - self.state.spans[SHARED].start))
-        for s, rows, *cells in pieces(table):
-            result[rows] = infer_scores(*cells, *self.state.of_study(s)).mean
+        for s, rows, x, design, observed in pieces(table):
+            result[rows] = infer_scores(x, design, observed, *self.state.of_study(s)).mean
         return result
 
     def log_density(self, table: Table) -> np.ndarray:
         """The density of each row's observed cells, under the Normal with the predictive mean and covariance."""
         result = np.zeros(len(table.x))
-        for s, rows, *cells in pieces(table):
+        for s, rows, x, design, observed in pieces(table):
             mean, variance, precision = self.state.of_study(s)
             # Doubt about the weights and the noise adds to each variable's own variance.
             shape = self.approximation.noise.shape[s] if self.approximation else np.inf
             precision = 1 / (1 / precision / np.maximum(1 - 1 / shape, 0.5 / shape) + variance.sum(0))
-            result[rows] = log_density(*cells, mean, precision)[0]
+            result[rows] = log_density(x, design, observed, mean, precision)[0]
         return result
 
     def arguments(self, table: Table) -> dict[str, Any]:
@@ -128,7 +128,7 @@ def _score_beliefs(state: State, table: Table) -> tuple[np.ndarray, np.ndarray]:
     shared, specific = state.ranks
     used = np.r_[:shared, state.blocks[SHARED].mean.shape[1] + np.arange(max(specific))]
     means, covariances = np.zeros((len(table.x), len(used))), np.zeros((len(table.x), len(used), len(used)))
-    for s, rows, *cells in pieces(table):
-        scores = infer_scores(*cells, *state.of_study(s))
+    for s, rows, x, design, observed in pieces(table):
+        scores = infer_scores(x, design, observed, *state.of_study(s))
         means[rows], covariances[rows] = scores.mean[:, used], scores.covariance[:, used][..., used]
     return means, covariances

@@ -9,8 +9,9 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .rows import AXIS, Rows, Source, Table, lay_out, tile_height
+from .rows import AXIS, Rows, lay_out, tile_height
 from .scores import Moments, expect
+from .sources import Source, Table
 from .state import State
 
 SAMPLE, LEAST = 2**22, 1000  # the cells, and the fewest rows, from which new factors are proposed
@@ -48,11 +49,11 @@ def sharded(source: Source, devices: Sequence[Any]) -> Rows:
     """Each device lays out its own rows, in arrays of one shape."""
     parts, room = device_rows(len(source.study), devices), -(-len(source.study) // len(devices))
     mesh = Mesh(np.array(sorted(devices, key=lambda device: (device.process_index, device.id))), (AXIS,))
-    height, tiles, squares = tile_height(room, len(source.sizes)), [], 0.0
+    height, tiles, squares = tile_height(room, *source.counts.shape), [], np.zeros(source.counts.shape)
     for device, part in parts.items():
         rows = lay_out(source, source.read(part), part, room, height)
         tiles.append(jax.device_put(rows.tiles, device))
-        squares = squares + rows.squares
+        squares += rows.squares
 
     def joined(*pieces: jax.Array) -> jax.Array:
         shape = len(devices) * len(pieces[0]), *pieces[0].shape[1:]
@@ -69,7 +70,7 @@ def streamed(source: Source, sample: Source) -> tuple[Rows, Callable[[State], Mo
         for start, table in source.read(source.part):
             size = max(room, len(table.x))
             part = range(start, start + len(table.x))
-            yield lay_out(source, [(start, table)], part, size, tile_height(size, len(source.sizes)))
+            yield lay_out(source, [(start, table)], part, size, tile_height(size, *source.counts.shape))
 
     for chunk in chunks():
         room, squares = max(room, len(chunk.x) - chunk.height), squares + chunk.squares

@@ -51,7 +51,7 @@ def stochastic_step(
     batch_size = min(batch_size, bounds[-1])
     # Every study is in every minibatch, and one array length serves whatever their sizes.
     quota = np.ceil(batch_size * sizes / sizes.sum()).astype(int)
-    height = tile_height(batch_size, len(sizes))
+    height = tile_height(batch_size, *rows.squares.shape)
     owner = np.resize(np.repeat(np.arange(len(sizes)), quota), batch_size + len(sizes) + height)
     moments, state = full.moments, full.bold
     for _ in range(min(-(-int(sizes.sum()) // batch_size), MAX_STEPS)):

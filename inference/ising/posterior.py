@@ -159,5 +159,5 @@ def _score(exact: bool, by_item: bool, main: Array, coupling: Array, centre: Arr
 
 
 @partial(jax.jit, static_argnames="rows")
-def _simulate(rows: int, seed: int, main: Array, coupling: Array, centre: Array) -> jax.Array:
+def _simulate(rows: int, seed: int, main: Array, coupling: Array, centre: Array) -> Array:
     return centred_ising(main, coupling, centre).sample(jax.random.key(seed), (rows,))
