@@ -13,6 +13,7 @@ from rivals import combat, concordance, cox_risk
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from workloads import bands
@@ -21,6 +22,7 @@ import multistudy as ms
 
 LEARNERS = {
     "linear": make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=500)),
+    "neighbours": KNeighborsClassifier(5),
     "forest": RandomForestClassifier(100, class_weight="balanced", random_state=0),
 }
 

@@ -8,7 +8,6 @@ import argparse
 import time
 import warnings
 
-import arviz_stats
 import numpy as np
 import pandas as pd
 
@@ -80,6 +79,8 @@ def shared_lasso(groups: list[np.ndarray]) -> np.ndarray:
 
 
 def measure(items: int, scenario: str, seed: int) -> dict[str, float]:
+    import arviz_stats
+
     frame, truth = trees(np.random.default_rng(seed), items, ROWS[items], SCENARIOS[scenario])
     row, fits = {}, {}
     for method in "gibbs", "vi":

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-MOST_CHAINS = 64
+MOST = {"chains": 64, "draws": 1_000_000, "warmup": 1_000_000}
 
 
 def silent(_line: str) -> None:
@@ -29,7 +29,7 @@ class Options:
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and value < bound:
                 raise ValueError(f"{name} must be at least {bound}, not {value}.")
-        if self.chains > MOST_CHAINS:
-            raise ValueError(f"chains must be at most {MOST_CHAINS}, not {self.chains}. Ask for longer ones.")
+            if value is not None and value > MOST.get(name, value):
+                raise ValueError(f"{name} must be at most {MOST[name]:,}, not {value:,}. Ask for fewer.")
         if not (self.tolerance is None or self.tolerance > 0):
             raise ValueError(f"tolerance must be positive, not {self.tolerance}.")

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from methods import PUBLISHED, fast_bfa, flat, lasso_bic, pruning
+from methods import PUBLISHED, fast_bfa, flat, lasso_bic, published
 from rivals import combat
 from study import parser, report
 from workloads import Workload, simulate
@@ -27,8 +27,9 @@ def replicate(design: str, seed: int, quick: bool) -> list[dict]:
     work, rows, fits = simulate(design, seed), [], {}
     data, factors = ms.Studies(work.frame, "study", work.terms), 14 if quick else 100
     methods: dict[str, Callable[[], ms.FactorFit]] = {"Flat": partial(flat, data, factors)}
-    for name, kind in list(PUBLISHED.items())[: 2 if quick else None]:
-        methods[name] = lambda kind=kind: pruning(ms.SpikeSlabPrior.published(kind), fits["Flat"])
+    for name in list(PUBLISHED)[: 2 if quick else None]:
+        methods[name] = lambda name=name: published(name, fits["Flat"])
+    methods["MOM-SS, run on"] = lambda: published("MOM-SS", fits["MOM-SS"], 25)
     if not quick:
         methods |= {"FastBFA": lambda: fast_bfa(fits["Flat"]), "LASSO-BIC": partial(lasso_bic, data)}
     if len(data.studies) > 1:

@@ -35,9 +35,28 @@ def flat(data: ms.Studies, factors: int = 100) -> ms.FactorFit:
     )
 
 
-def pruning(prior: Prior, start: ms.FactorFit) -> ms.FactorFit:
-    """30 iterations of EM. Columns that select nothing are dropped after 5, which makes the rest cheaper."""
-    return em(prior, start.data, 25, em(prior, start.data, 5, start))
+def published(name: str, start: ms.FactorFit, iterations: int = 5) -> ms.FactorFit:
+    """The authors' package stops after about five iterations."""
+    return em(ms.SpikeSlabPrior.published(PUBLISHED[name]), start.data, iterations, start)
+
+
+class NonZero(NamedTuple):
+    """Reports every loading that isn't zero as selected, and hands the slab's probability on as the statistic."""
+
+    mixture: Any
+
+    def mode(self, a: jax.Array, b: jax.Array, previous: jax.Array) -> Column:
+        column = self.mixture.mode(a, b, previous)
+        return column._replace(inclusion=(column.mean != 0) * 1.0, statistic=column.inclusion)
+
+
+@dataclass(frozen=True)
+class SpikeSlabLasso(ms.SpikeSlabPrior):
+    def conditional(self, hyper: Any, active: jax.Array, point: bool) -> Any:
+        return NonZero(super().conditional(hyper, active, point))
+
+    def learn(self, hyper: Any, columns: Column, active: jax.Array) -> Any:
+        return super().learn(hyper, columns._replace(inclusion=columns.statistic), active)
 
 
 def fast_bfa(start: ms.FactorFit) -> ms.FactorFit:
@@ -46,7 +65,7 @@ def fast_bfa(start: ms.FactorFit) -> ms.FactorFit:
     A varimax start stands in for their rotation step.
     """
     for rate in 5, 10, 20:
-        start = em(ms.SpikeSlabPrior("laplace", 1 / rate, 1000.0, learn_slab=False), start.data, 10, start)
+        start = em(SpikeSlabLasso("laplace", 1 / rate, 1000.0, learn_slab=False), start.data, 10, start)
     return start
 
 

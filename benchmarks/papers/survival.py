@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import folds, ovarian
-from methods import PUBLISHED, fast_bfa, flat, pruning
+from methods import fast_bfa, flat, published
 from rivals import combat, concordance, cox_risk
 from study import parser, report
 
@@ -24,7 +24,7 @@ def fits(train: pd.DataFrame, test: pd.DataFrame, genes: list[str], quick: bool)
     pooled, most = ms.Studies(known, covariates=terms), 8 if quick else 100
     yield "Flat", (start := flat(data, most)), test
     for name in "Normal-SS", "MOM-SS":
-        yield name, pruning(ms.SpikeSlabPrior.published(PUBLISHED[name]), start), test
+        yield name, published(name, start), test
     if not quick:
         variances = np.linalg.svd(pooled.x - pooled.x.mean(0), compute_uv=False) ** 2
         for share in 0.9, 0.7:
