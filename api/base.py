@@ -99,6 +99,8 @@ class Fit(ABC):
                 else {}
             )
         notes = dropped_notes(rows)
+        if isinstance(rows.index, pd.RangeIndex):
+            notes.append("The rows are numbered in the file's order. To keep their IDs, name that column with --id.")
         if "New" in facts:
             notes.append(
                 "A new study's means and noise come from these rows alone. Any real difference between its samples "

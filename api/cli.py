@@ -120,9 +120,11 @@ def fit(
 
 @app.command()
 def apply(
-    saved: Annotated[Path, typer.Argument(metavar="FIT", help="A fit.nc that `fit` wrote.")],
+    saved: Annotated[Path, typer.Argument(metavar="FIT", exists=True, help="A fit.nc that `fit` wrote.")],
     files: Files,
     out: Out,
+    id: Annotated[str | None, _data("The column that names the rows, if not the fit's.", "COL")] = None,
+    ignore: Annotated[Columns, _data("Columns of a matrix that are no samples.", "A,B")] = None,
     samples: Samples = None,
     sheet: Sheet = None,
     encoding: Encoding = "utf-8-sig",
@@ -138,7 +140,7 @@ def apply(
         show(f"Loading {saved}")
         _use_cache()
         result = ms.load(saved)
-        rows = read_like(result.data, files, samples, sheet, encoding)
+        rows = read_like(result.data, files, samples, sheet, encoding, id=id, ignore=_split(ignore))
         show(f"Applying it to {len(rows.x):,} rows")
         from .diagnostics.page import render
 
@@ -150,7 +152,9 @@ def apply(
 
 @app.command()
 def compare(
-    saved: Annotated[list[Path], typer.Argument(metavar="FITS", help="Two or more fit.nc files, of the same rows.")],
+    saved: Annotated[
+        list[Path], typer.Argument(metavar="FITS", exists=True, help="Two or more fit.nc files, of the same rows.")
+    ],
     method: Annotated[str, typer.Option(help="loo, kfold, or auto: LOO where it is reliable.")] = "auto",
     folds: Annotated[int, typer.Option(help="How many, for kfold.")] = 5,
     seed: Annotated[int, typer.Option(help="For the folds.")] = 0,

@@ -41,9 +41,11 @@ def compare(
         and `attrs["reason"]` says why.
     """
     if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
-        raise ValueError("compare takes two or more fits by name, as in {'first': a, 'second': b}.")
+        raise ValueError("compare takes two or more fits, each under a name of its own.")
     if method not in ("auto", "loo", "kfold"):
         raise ValueError(f"method must be 'auto', 'loo' or 'kfold', not {method!r}.")
+    if absent := [name for name, fit in fits.items() if not fit.data.in_memory]:
+        raise DataError(f"Comparing needs the rows in memory, and those of {listing(absent)} are not. Fit a sample.")
     orders = _matching_rows(fits)
     results, reason = ({}, "Folds were asked for.") if method == "kfold" else _loo(fits, method == "loo", progress)
     if not (used_loo := bool(results)):

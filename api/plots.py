@@ -4,13 +4,14 @@ Colours are safe for colour-blind readers. Where variables or rows are many, a f
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from .base import SAMPLERS, Fit
-from .data.columns import encode, find
+from .data.columns import find
 from .diagnostics import networks as graphs
 from .diagnostics import plots as draw
 from .factor.results import FactorFit
@@ -33,9 +34,15 @@ __all__ = [
 MOST_FACTORS = 15
 
 
+def _require(fit: Fit, kind: type) -> None:
+    if not isinstance(fit, kind):
+        raise TypeError(f"This figure needs a {kind.__name__}, not a {type(fit).__name__}.")
+
+
 def standard_loadings(fit: FactorFit, study: Hashable | None = None) -> pd.DataFrame:
     """The shared loadings, or a study's own, in each variable's standard deviations."""
-    place = 0 if study is None else encode(pd.Series([study], name="study"), fit.data.studies)[0]
+    _require(fit, FactorFit)
+    place = 0 if study is None else fit.data.position(study)
     factors = fit.factors(SHARED if study is None else SPECIFIC)[place]
     return pd.DataFrame(factors.selected.T, fit.data.variables[fit.scaling.modelled], factors.names)
 
@@ -59,20 +66,30 @@ def top_variables(
     return draw.top_bars(_chosen(standard_loadings(fit, study), factors, 9), top)
 
 
-def scores(fit: FactorFit, factors: Sequence[str] | None = None, colour: pd.Series | None = None) -> Figure:
-    """The rows on two factors, coloured by study and by the first covariate, or by `colour`, in the rows' order."""
+def scores(fit: FactorFit, factors: Sequence[str] | None = None, colour: Any = None) -> Figure:
+    """The rows on two factors, coloured by study and by the first covariate, or else by `colour`.
+
+    That is the name of the study or of a covariate, a Series indexed by row, or values in the rows' order.
+    """
+    _require(fit, FactorFit)
     table = _chosen(fit.scores(), factors, 2)
     if table.shape[1] == 1:
         table = table.assign(row=np.arange(len(table)))
     colours = [column for _, column in fit.data.labels().iloc[:, :2].items()]
     if colour is not None:
-        colour = pd.Series(colour)
+        if np.ndim(colour) == 0:
+            colour = (labels := fit.data.labels())[find(labels.columns, colour, "study or covariate")[0]]
+        elif isinstance(colour, pd.Series) and colour.index.is_unique and table.index.isin(colour.index).all():
+            colour = colour.loc[table.index]
+        if len(colour := pd.Series(colour)) != len(table):
+            raise ValueError(f"colour has {len(colour):,} values for {len(table):,} rows.")
         colours = [colour if colour.dtype.kind in "fiu" else colour.astype("category")]
     return draw.score_panels({"": table}, colours or [pd.Series("all", table.index, "category", "study")])
 
 
 def variance_explained(fit: FactorFit) -> Figure:
     """One stacked bar for each study."""
+    _require(fit, FactorFit)
     return draw.variance_bars(fit.variance_explained, fit.loadings.columns)
 
 
@@ -92,6 +109,7 @@ def checks(fit: Fit) -> Figure:
 
 def networks(fit: GraphFit, fdr: float | None = None) -> Figure:
     """Each group's `selected` edges, on one layout."""
+    _require(fit, GraphFit)
     edges = fit.selected(fdr)
     panels = {str(study): edges[edges["study"] == study] for study in fit.data.studies}
     return graphs.networks(panels, graphs.layout(edges, fit.data.variables), "coupling")
@@ -99,6 +117,7 @@ def networks(fit: GraphFit, fdr: float | None = None) -> Figure:
 
 def relatedness(fit: GraphFit) -> Figure:
     """The probability of a link between each two groups."""
+    _require(fit, GraphFit)
     return graphs.relatedness_map(fit.relatedness)
 
 

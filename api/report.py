@@ -13,7 +13,9 @@ from .factor.results import FactorFit
 def page(fit: Fit, credit: str) -> str:
     (title, facts, notes), table = fit.describe(), fit.check().reset_index()
     flagged = table[table["flagged"]].groupby("check", sort=False)["study"]
-    misfits = "; ".join(f"the {name} of {listing(studies)}" for name, studies in flagged)
+    misfits = "; ".join(
+        f"the {name} in {'study' if len(studies) == 1 else 'studies'} {listing(studies)}" for name, studies in flagged
+    )
     facts["Model check"] = f"It does not reproduce {misfits}" if misfits else "No clear misfit"
     return render(title, facts, notes, [*fit.sections(), *_trust(fit, bool(misfits))], credit)
 

@@ -45,14 +45,16 @@ class FactorTransformer(TransformerMixin, BaseEstimator):
         return tags
 
     def _frame(self, X: Any, study: Any, covariates: Any, reset: bool) -> pd.DataFrame:
-        """The variables are numbered, so that no name can clash with a covariate's."""
+        """Variables and covariates are numbered, so they match by position, as in scikit-learn."""
         checks = {"dtype": float, "ensure_all_finite": "allow-nan", "ensure_min_samples": 3 if reset else 1}
         parts = [pd.DataFrame(validate_data(self, X, reset=reset, **checks))]
         parts += [] if study is None else [pd.Series(study).rename(STUDY).to_frame()]
-        parts += [] if covariates is None else [pd.DataFrame(covariates).add_prefix("covariate ")]
+        parts += [] if covariates is None else [pd.DataFrame(covariates).infer_objects()]
         if any(len(part) != len(parts[0]) for part in parts):
             raise ValueError("`study` and `covariates` must have one entry for each row of X.")
-        return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        names = [*parts[0].columns, *[STUDY] * (study is not None)]
+        return frame.set_axis([*names, *(f"covariate {i}" for i in range(frame.shape[1] - len(names)))], axis=1)
 
     def fit(self, X: Any, y: Any = None, study: Any = None, covariates: Any = None) -> Self:
         if self.output not in ("scores", "corrected"):

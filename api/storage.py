@@ -92,9 +92,10 @@ def save(fit: Fit, path: Path, draws: bool) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The fit that `save` wrote. No code in the file is run."""
+    """The fit that `save` wrote. No code in the file is run. A folder stands for the `fit.nc` in it."""
+    path = Path(path, "fit.nc") if Path(path).is_dir() else Path(path)
     try:
-        with xr.open_datatree(Path(path), engine="h5netcdf", decode_cf=True, mask_and_scale=False) as opened:
+        with xr.open_datatree(path, engine="h5netcdf", decode_cf=True, mask_and_scale=False) as opened:
             tree = opened.load()
     except FileNotFoundError as error:
         raise DataError(f"Can't read {path}: there is no such file.") from error

@@ -30,7 +30,7 @@ def to_idata(fit: Fit) -> DataTree:
 
 
 def with_predictions(fit: Fit, size: int, prior: bool) -> DataTree:
-    most = MOST_PREDICTED // (fit.data.x.size * (1 + prior))
+    most = MOST_PREDICTED // (np.size(np.asarray(fit.data.x)) * (1 + prior))
     if not 0 < size <= most:
         raise ValueError(f"draws must be 1 to {most:,} for these data, which is 2 GB. `check` needs far less.")
     tree, rng = fit.idata.copy(), np.random.default_rng(fit.options.seed)

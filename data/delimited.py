@@ -55,12 +55,11 @@ def read_delimited(path: Path, roles: Roles, encoding: str, content: bytes | Non
     source = Source(path, encoding, content)
     try:
         header = _find_header(source, roles.labels)
-        if roles.matrix:
-            header.names[0] = ""
         columns = pd.Index([name for name in header.names if name])
         require_unique(columns, "column names")
         terms = columns_of(find_terms(columns, roles.terms))
         labels = list(columns[columns.map(loose).isin([loose(name) for name in roles.labels + roles.literal])])
+        labels += header.names[: roles.matrix]
         if roles.variables is not None:
             labels += list(
                 columns[~columns.map(loose).isin([loose(name) for name in as_list(roles.variables) + terms])]
@@ -98,7 +97,9 @@ def _find_header(source: Source, wanted: list[Hashable]) -> Header:
         cuts.append((widths[width] + (widths[width - 1] == 1), separator, width, rows))
     _, separator, width, rows = max(cuts, key=lambda cut: cut[0])
     if not width:
-        raise DataError(f"{source.path} has no table: no line is divided by commas, tabs or semicolons.")
+        raise DataError(
+            f"{source.path} has no table: no line is divided by commas, tabs or semicolons. Save it with one of those."
+        )
     filled = [sum(map(bool, row)) for row in rows]
     full = [i for i, row in enumerate(rows) if filled[i] > max(filled) / 2 and len(row) >= width - 1]
     named = (i for i in full if set(map(loose, wanted)) <= set(map(loose, rows[i])))

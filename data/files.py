@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from .columns import Names, as_list
 from .delimited import Roles, read_delimited
 from .errors import DataError, listing
+from .sheets import Sheet
 from .stored import ParquetRows
 from .studies import Studies
 
@@ -53,29 +55,38 @@ def read(
     literal = as_list(options.get("categorical")) + as_list(options.get("ignore"))
     terms = as_list(covariates) + as_list(options.get("remove"))
     roles = Roles(as_list(study) + as_list(id), literal, terms, variables, bool(options.get("coding")))
-    table, annotation = read_tables(path, samples, roles, sheet, encoding)
+    table, annotation = read_tables(path, samples, roles, sheet, encoding, id, by_table=False)
     return Studies(table, study, covariates, variables, id, samples=annotation, **options)
 
 
 def read_like(
-    data: Studies, path: Files, samples: File | None = None, sheet: str | None = None, encoding: str = "utf-8-sig"
+    data: Studies, path: Files, samples: File | None, sheet: str | None, encoding: str, **options: Any
 ) -> Studies:
-    """New rows for a fit of `data`, from files like those that `read` takes."""
+    """New rows for a fit of `data`, from files like those that `read` takes. `options` are `id` and `ignore`."""
+    data = copy(data)
+    data.id_column = options.get("id") or data.id_column
     categories = [name for name, known in data.terms.levels.items() if known is not None]
     labels = as_list(data.study_column) + as_list(data.id_column)
     roles = Roles(labels, categories, list(data.terms.levels), list(data.variables), bool(data.codes))
-    table, annotation = read_tables(path, samples, roles, sheet, encoding)
-    return data.like(table, new_studies=True, samples=annotation)
+    table, annotation = read_tables(path, samples, roles, sheet, encoding, data.id_column, data.by_table)
+    return data.like(table, True, None if annotation is None else Sheet(annotation, options.get("ignore")))
 
 
-def read_tables(path: Files, samples: File | None, roles: Roles, sheet: str | None, encoding: str) -> tuple[Any, Any]:
-    """The table, or each study's; and the sample sheet, if there is one."""
-    annotation = None if samples is None else _read_file(Path(samples), roles._replace(variables=[]), None, encoding)
-    roles = roles if samples is None else Roles([], roles.literal, [], None, roles.coded, matrix=True)
-    if isinstance(path, str | os.PathLike):
-        return _read_file(Path(path), roles, sheet, encoding), annotation
+def read_tables(
+    path: Any, samples: File | None, roles: Roles, sheet: str | None, encoding: str, id: Hashable | None, by_table: bool
+) -> tuple[Any, Any]:
+    """The table, or each study's; and the sample sheet, if there is one. With `by_table`, even one file is a study."""
+    path = [path] if isinstance(path, str | os.PathLike) else path if isinstance(path, Mapping) else list(path)
+    files = list(path.values()) if isinstance(path, Mapping) else path
+    if not files or not all(isinstance(file, str | os.PathLike) for file in files):
+        raise DataError("`read` takes a path, or a list or dict of paths. For tables in memory, use `Studies`.")
+    annotation = None
+    if samples is not None:
+        taken = sheet if Path(samples) == Path(files[0]) else None  # both may be in one workbook
+        annotation = _read_file(Path(samples), roles._replace(variables=[]), None, encoding, taken)
+        roles = Roles([], roles.literal + as_list(id), [], None, roles.coded, matrix=True)
     if not isinstance(path, Mapping):
-        if len(path) == 1:
+        if len(path) == 1 and not by_table:
             return _read_file(Path(path[0]), roles, sheet, encoding), annotation
         names = pd.Index([_stem(Path(file)) for file in path])
         if not names.is_unique:
@@ -114,7 +125,7 @@ def _stem(path: Path) -> str:
     return Path(path.stem).stem if path.suffix.lower() in (".gz", ".zip", ".bz2", ".xz") else path.stem
 
 
-def _read_file(path: Path, roles: Roles, sheet: str | None, encoding: str) -> Any:
+def _read_file(path: Path, roles: Roles, sheet: str | None, encoding: str, taken: str | None = None) -> Any:
     suffix = path.suffix.lower()
     if suffix not in (*EXCEL, *PARQUET, ".h5ad"):
         return read_delimited(path, roles, encoding)
@@ -128,8 +139,10 @@ def _read_file(path: Path, roles: Roles, sheet: str | None, encoding: str) -> An
             )
         with pd.ExcelFile(path, engine="calamine") as book:
             sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in book.sheet_names}
-    filled = [name for name, cells in sheets.items() if not cells.empty and sheet in (None, name)]
+    filled = [name for name, cells in sheets.items() if not cells.empty and name == (sheet or name) != taken]
     if len(filled) != 1:
-        raise DataError(f"{path} has the sheets {listing(sheets)}. Name one that has data, with `sheet`.")
+        raise DataError(
+            f"{path} has the sheets {listing(sheets)}. Name the data's with `sheet`. Samples can be in one other."
+        )
     # As text, a sheet gets the same care for titles, blank rows and labels as any other table.
     return read_delimited(path, roles, "utf-8", sheets[filled[0]].to_csv(sep="\t", header=False, index=False).encode())

@@ -1,14 +1,16 @@
 """Bringing the shapes that data come in to one table with a row for each sample."""
 
 from collections.abc import Hashable, Mapping
+from difflib import get_close_matches
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .columns import Names, as_list, blank, find, loose, require_unique
-from .errors import DataError, count, listing
+from .columns import loose, require_unique
+from .errors import DataError, listing
+from .sheets import Sheet, join
 
 MOST_ROWS, MOST_VARIABLES, MOST_CELLS = 50_000_000, 1_000_000, 1_000_000_000
 STUDY = "study"  # the column that tables given by study get, unless it is named
@@ -20,14 +22,6 @@ class Gathered(NamedTuple):
     unmatched: pd.Index  # IDs in the sample sheet with no data
 
 
-class Sheet(NamedTuple):
-    """A sample sheet, and what to do about parts of the matrix that it lacks."""
-
-    frame: pd.DataFrame
-    ignore: Names = None  # columns of the matrix that are no samples, such as descriptions of genes
-    lenient: bool = False  # whether other samples get empty labels, and so can be dropped
-
-
 def is_anndata(table: object) -> bool:
     return hasattr(table, "obs_names") and hasattr(table, "var_names")
 
@@ -37,7 +31,9 @@ def gather(
 ) -> Gathered:
     """From a DataFrame, an AnnData, a matrix with a sheet of `samples`, or a dict of those by study."""
     if isinstance(table, Mapping) and table and not any(isinstance(part, list | np.ndarray) for part in table.values()):
-        return _stacked({name: gather(part, samples, None, id, layer) for name, part in table.items()}, study, id)
+        return _stacked(
+            {name: gather(part, samples, None, id, layer) for name, part in table.items()}, study or STUDY, id
+        )
     if is_anndata(table):
         require_size(*table.shape)
         if layer is not None and layer not in table.layers:
@@ -52,7 +48,10 @@ def gather(
     elif layer is not None:
         raise DataError("`layer` is for AnnData only.")
     require_table(table)
-    return Gathered(table, table.columns[:0], table.index[:0]) if samples is None else _joined(table, samples, id)
+    if samples is None:
+        return Gathered(table, table.columns[:0], table.index[:0])
+    require_table(samples.frame)
+    return _beside(*join(table, samples, id))
 
 
 def require_size(rows: int, columns: int) -> None:
@@ -81,51 +80,16 @@ def _beside(sheet: pd.DataFrame, matrix: pd.DataFrame, unmatched: pd.Index) -> G
     return Gathered(frame, sheet.columns, unmatched)
 
 
-def _text(labels: Any) -> pd.Index:
-    return pd.Index(labels).to_flat_index().map(lambda label: str(label).strip())
-
-
-def _joined(matrix: pd.DataFrame, samples: Sheet, id: Hashable | None) -> Gathered:
-    """Join by ID, along whichever of the matrix's axes has the sheet's. The matrix's order is kept."""
-    require_table(sheet := samples.frame)
-    if isinstance(matrix.index, pd.RangeIndex) and matrix.dtypes.iloc[0].kind not in "fb":
-        matrix = matrix.set_index(matrix.columns[0])
-    if id is None or id == sheet.index.name:
-        ids = sheet.iloc[:, 0] if isinstance(sheet.index, pd.RangeIndex) else sheet.index.to_series()
-    else:
-        ids = sheet[find(sheet.columns, id, "id")[0]]
-    if blank(ids).any():
-        raise DataError(f"The sample sheet has no ID in rows {listing(sheet.index[blank(ids)])}. Give each one.")
-    require_unique(known := _text(ids), "IDs in the sample sheet")
-    down, across = (int(_text(axis).isin(known).sum()) for axis in matrix.axes)
-    if bool(down) == bool(across):
-        raise DataError(
-            f"The sheet's IDs, such as {listing(known, 3)}, match {'both' if down else 'neither'} the matrix's rows "
-            f"({listing(matrix.index, 3)}) {'and' if down else 'nor'} its columns ({listing(matrix.columns, 3)}). "
-            "Name the sheet's column of IDs with `id`, and give samples names that no variable has."
-        )
-    require_unique(matrix.index, "row names in the matrix")
-    if across:
-        notes = matrix.columns[matrix.columns.map(loose).isin([loose(name) for name in as_list(samples.ignore)])]
-        matrix, sheet = matrix.drop(columns=notes).T, sheet.reindex(columns=sheet.columns.union(notes, sort=False))
-    places = known.get_indexer(_text(matrix.index))
-    unmatched = known.delete(places[places >= 0])
-    if (places < 0).any() and not samples.lenient:
-        others = f" The sheet's IDs with no data are {listing(unmatched)}." if len(unmatched) else ""
-        raise DataError(
-            f"The sample sheet lacks {count(int((places < 0).sum()), 'ID')} of the matrix: "
-            f"{listing(matrix.index[places < 0])}.{others} Spell them alike, `ignore` columns that are no "
-            "samples, or set drop_unlabelled=True (--drop-unlabelled)."
-        )
-    sheet = sheet.reset_index(drop=True).reindex(places)
-    if ids.name in sheet.columns:
-        sheet[ids.name] = matrix.index
-    return _beside(sheet, matrix.set_axis(matrix.index.rename(ids.name)).rename_axis(columns=None), unmatched)
-
-
-def _stacked(parts: dict[Hashable, Gathered], study: Hashable | None, id: Hashable | None) -> Gathered:
+def _stacked(parts: dict[Hashable, Gathered], study: Hashable, id: Hashable | None) -> Gathered:
     """Columns are matched by name. A variable that a study lacks is missing there."""
-    study, frames = STUDY if study is None else study, []
+    lacking = [name for name, part in parts.items() if loose(study) not in part.frame.columns.map(loose)]
+    every = [str(column) for part in parts.values() for column in part.frame.columns[:1000]]
+    if lacking and (close := get_close_matches(str(study), every, 1, 0.8)):
+        raise DataError(
+            f"The tables {listing(lacking)} have no study column {study!r}, but there is a column {close[0]!r}. Give "
+            "every table that column and name it as `study`; or give it to none, to name the studies after the tables."
+        )
+    frames = []
     spelled = {loose(study): study}
     for name, (frame, _, _) in parts.items():
         own = frame.columns.map(loose)

@@ -1,6 +1,6 @@
 """Tables that stay on disk, and are read a chunk of rows at a time: Parquet, and AnnData in backed mode."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,7 +19,12 @@ def chunk_rows(variables: int) -> int:
     return max(CHUNK // variables, 64)
 
 
+def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
+    return {path.absolute(): (path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()}
+
+
 class Stored(Protocol):
+    stamps: dict[Path, tuple[int, int]]  # each file's size and time when it was opened
     columns: pd.Index
     annotations: pd.Index  # columns that are variables only if they are named as such
 
@@ -41,7 +46,7 @@ class ParquetRows:
             raise DataError(f"{path} has no .parquet files.")
         # A buffer makes Arrow read a page at a time, however large the file's row groups are.
         self.files = [ParquetFile(file, buffer_size=2**16, pre_buffer=False) for file in paths]
-        schema = self.files[0].schema_arrow
+        schema, self.stamps = self.files[0].schema_arrow, _stamps(paths)
         self.index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
         self.columns, self.annotations = pd.Index(schema.names), pd.Index(self.index)
         if any(set(file.schema_arrow.names) != set(schema.names) for file in self.files):
@@ -73,7 +78,7 @@ class BackedRows:
     def __init__(self, adata: Any) -> None:
         if getattr(adata.X, "format", "csr") != "csr":
             raise DataError("This AnnData is stored by columns, so its rows can't be streamed. Save X as CSR.")
-        self.adata, self.annotations = adata, adata.obs.columns
+        self.adata, self.annotations, self.stamps = adata, adata.obs.columns, _stamps([adata.filename])
         self.columns = self.annotations.append(adata.var_names)
 
     def labels(self, columns: Sequence[Any]) -> pd.DataFrame:
@@ -106,6 +111,8 @@ class OnDisk:
     def chunks(self, part: range, variables: pd.Index, transform: str | None) -> Iterator[tuple[int, np.ndarray]]:
         if self.file is None:
             raise DataError(f"{NOT_LOADED} Pass the rows as `new`.")
+        if self.file.stamps != _stamps(self.file.stamps):
+            raise DataError("The file has changed since its labels were read. Read it again, and fit again.")
         wanted = self.rows[part.start : part.stop]
         for first, frame in self.file.batches(list(variables), wanted[0], wanted[-1] + 1) if len(wanted) else ():
             start, stop = np.searchsorted(wanted, [first, first + len(frame)])

@@ -11,7 +11,8 @@ from .answers import apply_codes, learn_codes
 from .columns import Names, as_list, blank, cells_of, encode, find, levels, locate, loose, require_unique
 from .covariates import Terms, columns_of, find_terms, is_categorical, lacking
 from .errors import DataError, count, listing
-from .shapes import STUDY, Sheet, gather, is_anndata
+from .shapes import STUDY, gather, is_anndata
+from .sheets import Sheet
 from .stored import BackedRows, OnDisk, ParquetRows, Stored, chunk_rows
 
 
@@ -68,7 +69,8 @@ class Studies:
         if transform not in (None, "log1p"):
             raise DataError(f"transform must be 'log1p' or left out, not {transform!r}.")
         sheet = None if samples is None else Sheet(samples, ignore, drop_unlabelled)
-        study = STUDY if study is None and isinstance(frame, Mapping) else study
+        self.by_table = isinstance(frame, Mapping)
+        study = STUDY if study is None and self.by_table else study
         stored = _stored(frame, bool(sheet or layer or coding))
         frame, annotations, self.unmatched = (
             (pd.DataFrame(columns=stored.columns), stored.annotations, stored.columns[:0])
@@ -108,13 +110,11 @@ class Studies:
         forced = find(pd.Index(roles["covariate"]), categorical, "covariate")
         kinds = {name: name in forced or is_categorical(frame[name]) for name in roles["covariate"]}
         frame, labelled = self._labelled(frame, kinds, drop_unlabelled)
-        self.studies = pd.Index(["all"]) if self.study_column is None else levels(frame[self.study_column])
-        self.reference = None if reference is None else int(locate(pd.Series([reference]), self.studies)[0])
-        if self.reference == -1:
-            raise DataError(f"The reference {reference!r} is not among the studies: {listing(self.studies, 8)}.")
+        self.studies = levels(self._study_labels(frame))
+        self.reference = None if reference is None else self.position(reference)
         self.terms = Terms.learn(frame, kept, removed, [name for name in kinds if kinds[name]], forced)
         self.codes = {} if stored else learn_codes(frame[self.variables], coding)
-        self._take_labels(frame)
+        self._take_labels(frame, self._study_labels(frame))
         self.x: Any = (
             OnDisk(stored, (len(frame), len(self.variables)), np.flatnonzero(labelled))
             if stored
@@ -131,15 +131,16 @@ class Studies:
         data.covariates.index = data.design.index = data.index
         return data
 
-    def like(self, table: Any, new_studies: bool = False, samples: pd.DataFrame | None = None) -> "Studies":
+    def like(self, table: Any, new_studies: bool = False, sheet: Sheet | None = None) -> "Studies":
         """New rows, read in the same way. Columns are matched by name, and others are ignored.
 
-        With `new_studies`, labels that are not in `studies` are added at its end.
+        With `new_studies`, labels that are not in `studies` are added at its end. So are new levels
+        of what is to be removed, such as a new plate: its rows become a study of their own.
         """
         if isinstance(table, Studies) and table.terms is self.terms:
             return table
         frame = table.to_frame() if isinstance(table, Studies) else table
-        layer, sheet = self.layer if is_anndata(frame) else None, None if samples is None else Sheet(samples)
+        layer = self.layer if is_anndata(frame) else None
         frame, _, unmatched = gather(frame, sheet, self.study_column, self.id_column, layer)
         needed = [*as_list(self.study_column), *self.terms.levels, *self.variables]
         frame = self._indexed(frame)
@@ -147,10 +148,18 @@ class Studies:
         new = copy.copy(self)
         new.unmatched = unmatched
         frame, _ = new._labelled(frame, {name: known is not None for name, known in self.terms.levels.items()}, None)
-        if new_studies and self.study_column is not None:
-            unseen = frame[self.study_column][locate(frame[self.study_column], self.studies) < 0]
-            new.studies = self.studies.append(levels(unseen)) if len(unseen) else self.studies
-        new._take_labels(frame)
+        study = self._study_labels(frame)
+        for name, known in self.terms.levels.items() if new_studies else ():
+            if (
+                known is not None
+                and name not in columns_of(self.terms.keep)
+                and (odd := locate(frame[name], known) < 0).any()
+            ):
+                study = study.astype(object).mask(odd, study.astype(str) + f", {name} " + frame[name].astype(str))
+                frame[name] = frame[name].astype(object).mask(odd, known[0])
+        if new_studies and len(unseen := study[locate(study, self.studies) < 0]):
+            new.studies = self.studies.append(levels(unseen))
+        new._take_labels(frame, study)
         codes = {} if isinstance(table, Studies) else self.codes
         new.x = cells_of(apply_codes(frame[self.variables], codes), self.transform)
         new.design = self.terms.design(new.covariates)[0]
@@ -209,10 +218,17 @@ class Studies:
         self.dropped = frame.index[unlabelled]
         return frame.loc[~unlabelled] if unlabelled.any() else frame, ~unlabelled
 
-    def _take_labels(self, frame: pd.DataFrame) -> None:
-        self.index, self.covariates, self.study = frame.index, self.terms.values(frame), np.zeros(len(frame), int)
-        if self.study_column is not None:
-            self.study = encode(frame[self.study_column], self.studies)
+    def _take_labels(self, frame: pd.DataFrame, study: pd.Series) -> None:
+        self.index, self.covariates, self.study = frame.index, self.terms.values(frame), encode(study, self.studies)
+
+    def _study_labels(self, frame: pd.DataFrame) -> pd.Series:
+        return pd.Series("all", frame.index) if self.study_column is None else frame[self.study_column]
+
+    def position(self, study: Hashable) -> int:
+        """Where a label is in `studies`."""
+        if (place := int(locate(pd.Series([study]), self.studies)[0])) < 0:
+            raise DataError(f"{study!r} is not among the studies: {listing(self.studies, 8)}.")
+        return place
 
     @property
     def in_memory(self) -> bool:

@@ -5,6 +5,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from workloads import bands, lopsided, studies
 
 import multistudy as ms
@@ -53,6 +55,27 @@ def test_a_training_study_under_a_new_name_gets_its_own_factors_again(prior):
     np.testing.assert_allclose(result.corrected(renamed), result.corrected(own), atol=0.03)
 
 
+@settings(max_examples=6)
+@given(seed=st.integers(0, 2**16))
+def test_an_unseen_batchs_correction_ignores_order_labels_and_units(seed):
+    rng = np.random.default_rng(seed)
+    unit, origin = 10 ** rng.uniform(-5, 5, 100), rng.normal(0, 50, 100)
+
+    def changed(frame, labels):
+        frame = frame.assign(
+            study=frame["study"].map(labels), v0=frame["v0"] * 60, **(frame[VARIABLES] + origin) * unit
+        )
+        return frame.iloc[rng.permutation(len(frame)), rng.permutation(102)]
+
+    result = ms.fit(ms.FactorRegression(), ms.Studies(changed(TRAIN, {0: "z", 1: "NA"}), "study", "v0"))
+    corrected = result.corrected(changed(CLEAN, {0: "007", 1: "007"})).loc[CLEAN.index, VARIABLES]
+    np.testing.assert_allclose(corrected / unit - origin, fitted().corrected(CLEAN.assign(study=9)), atol=0.01)
+
+
+def test_a_variable_that_is_constant_in_a_new_batch_stays_so():
+    assert fitted().corrected(CLEAN.assign(study="new", x0=0.0))["x0"].std() < 1e-12
+
+
 def test_a_reference_batch_is_left_alone_and_the_others_move_to_it():
     result = fitted(reference="1")
     corrected, theirs = result.corrected(), TRAIN["study"] == 1
@@ -61,7 +84,7 @@ def test_a_reference_batch_is_left_alone_and_the_others_move_to_it():
     np.testing.assert_allclose(*left.mean().to_numpy(), atol=1e-3)
     noise = (corrected - result.fitted()).groupby(theirs).var().mean(axis=1)
     assert noise[False] / noise[True] == pytest.approx(1, abs=0.05)
-    with pytest.raises(ms.DataError, match="reference 'z' is not among"):
+    with pytest.raises(ms.DataError, match="'z' is not among the studies"):
         ms.Studies(TRAIN, "study", reference="z")
 
 
@@ -75,6 +98,8 @@ def test_plate_and_site_are_removed_and_stage_is_kept():
     assert list(result.coefficients) == ["stage[T.late]", "plate[T.p1]", "plate[T.p2]"]  # site determines the last
     assert (result.corrected() - clean).std().max() < 0.2
     assert "Removed plate" in " ".join(result.summary().split())
+    later = frame.assign(site=[0, 7] * 200, plate=plate + 10)
+    assert (result.corrected(later) - clean).std().max() < 0.2
     with pytest.raises(ms.DataError, match=r"determine one another.*stage"):
         ms.fit(result.model, ms.Studies(frame.assign(stage=plate % 2), "site", "stage", remove="plate"))
     with pytest.raises(ms.DataError, match="both kept and removed"):
@@ -99,6 +124,16 @@ def test_noise_in_lopsided_batches_gives_no_factors_and_honest_intervals(method)
     assert result.intervals("scores").empty
     covered = result.intervals("coefficients").eval("lower < 0 < upper")
     assert abs(covered.mean() - 0.9) < 3.5 * (0.09 / 600) ** 0.5
+
+
+def test_a_fit_can_start_from_another_and_run_unaccelerated():
+    data, cold = fitted().data, fitted()
+    warm, plain = (ms.fit(ms.FactorRegression(), data, start=cold, accelerate=fast) for fast in (True, False))
+    assert warm.solution.iterations < min(cold.solution.iterations, plain.solution.iterations)
+    np.testing.assert_allclose(warm.fitted(), cold.fitted(), atol=0.05)
+    assert (np.diff(plain.objective) > 0).all()
+    with pytest.raises(ms.DataError, match="same variables"):
+        ms.fit(ms.FactorRegression(), ms.Studies(TRAIN, "study", "v0", ignore="x0"), start=cold)
 
 
 def test_reaching_the_bound_is_said():

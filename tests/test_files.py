@@ -1,11 +1,16 @@
 """Files as people save them give the same data as a clean one, or a message that names the cause."""
 
 import gzip
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import multistudy as ms
+from multistudy.data.scaling import learn_scaling
 
 CLEAN = "id,batch,age,a,b\n007,NA,30.5,1.5,-2.25\n08,None,41,,3\n9,NA,52.5,0.125,4e-3\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -105,6 +110,27 @@ def test_very_wide_lines(tmp_path):
 def test_faults_are_named(tmp_path, content, message):
     with pytest.raises(ms.DataError, match=message):
         read(tmp_path, content)
+
+
+CELLS = st.sampled_from(
+    ["", " ", "NA", "x", "1e400", "1,5", "-0", '"', "=1", "é", "1e-320", "1e99", "7", "\n", ",", ";"]
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 4), CELLS), max_size=4), st.sampled_from(",;\t"))
+def test_a_damaged_table_gives_finite_numbers_or_a_message(changes, separator):
+    rows = [["id", "batch", "age", "a", "b"], *([f"r{i}", "pq"[i % 2], str(i), str(i**2), str(i**3)] for i in range(8))]
+    for row, column, cell in changes:
+        rows[row][column] = cell
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            data = read(Path(folder), "\n".join(map(separator.join, rows)))
+            x, observed = (scaling := learn_scaling(data)).standardise(data), ~np.isnan(data.x)
+        except ms.DataError as error:
+            assert len(str(error)) > 20
+        else:
+            assert np.isfinite(x[observed[:, scaling.modelled]]).all()
 
 
 def test_unreadable_files(tmp_path):

@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from workloads import bands
 
 import multistudy as ms
+from multistudy.data.files import read_like
 from multistudy.sklearn import FactorTransformer
 
 GENES = pd.DataFrame(np.arange(12).reshape(4, 3) / 8, ["s10", "007", "s2", "NA"], ["TP53", "1-Mar", "b"])
@@ -47,6 +48,24 @@ def test_a_matrix_and_a_sheet_in_files(tmp_path, matrix, suffix):
     assert_same(ms.read(tmp_path / f"matrix{suffix}", **ROLES, samples=tmp_path / f"sheet{suffix}"))
 
 
+@pytest.mark.parametrize("matrix", [GENES.reset_index(names="id"), GENES.T.reset_index(names="gene")])
+@pytest.mark.parametrize("id", [None, "id"])
+def test_row_numbers_are_not_taken_for_ids(tmp_path, matrix, id):
+    sheet = SHEET[["batch", "id", "age"]][::-1]
+    for name, table in ("matrix", matrix), ("sheet", sheet):
+        table.set_axis(range(1, len(table) + 1)).to_csv(tmp_path / f"{name}.csv")
+    assert_same(ms.read(tmp_path / "matrix.csv", **ROLES | {"id": id}, samples=tmp_path / "sheet.csv"))
+    assert_same(ms.Studies(matrix, **ROLES | {"id": id}, samples=sheet))
+
+
+def test_a_matrix_without_names_is_not_joined_by_position(tmp_path):
+    SHEET.to_csv(tmp_path / "sheet.csv")
+    for matrix, index, message in (GENES.T, False, "have no name"), (GENES.reset_index(drop=True), True, "neither"):
+        matrix.to_csv(tmp_path / "matrix.csv", index=index)
+        with pytest.raises(ms.DataError, match=message):
+            ms.read(tmp_path / "matrix.csv", "batch", samples=tmp_path / "sheet.csv")
+
+
 def test_unmatched_ids_are_listed():
     with pytest.raises(ms.DataError, match=r"lacks 1 ID of the matrix: '007'.*no data are '7'"):
         ms.Studies(GENES.T, **ROLES, samples=SHEET.replace("007", "7"))
@@ -69,6 +88,10 @@ def test_one_file_per_study_is_matched_by_name(tmp_path):
     np.testing.assert_array_equal(data.x[1:3] * 8, [[3, 4, 5, np.nan], [6, 7, np.nan, 8]])
     with pytest.raises(ms.DataError, match=r"In .*south.tsv: The table has no covariate column 'b'"):
         ms.read({"a": first, "b": second}, covariates="b")
+    GENES.assign(c=0).to_csv(tmp_path / "east.csv")
+    assert read_like(data, tmp_path / "east.csv", None, None, "utf-8").sizes["east"] == 4
+    with pytest.raises(ms.DataError, match="no study column 'btch', but there is a column 'batch'"):
+        ms.Studies({"a": TABLE, "b": TABLE}, "btch")
     with pytest.raises(ms.DataError, match="shares no variable"):
         ms.Studies({"a": GENES, "b": GENES.add_prefix("other")})
 
@@ -127,7 +150,6 @@ def test_a_cross_validated_pipeline_gets_the_studies_as_metadata():
     signal = WORK.mean - WORK.covariates @ WORK.effects - 2 * (WORK.study[:, None] == 0)
     outcome, pipeline = signal[:, 0] > 0, make_pipeline(FactorTransformer(), LogisticRegression())
     with sklearn.config_context(enable_metadata_routing=True):
-        pipeline[1].set_score_request(sample_weight=False)
         metadata = {"study": WORK.study, "covariates": WORK.covariates}
         scores = cross_val_score(pipeline, WORK.x, outcome, cv=StratifiedKFold(2), params=metadata, error_score="raise")
     assert scores.mean() > 0.8

@@ -50,6 +50,10 @@ def test_svi_streams_parquet(gaps, tmp_path, small_chunks):
     with pytest.raises(ms.DataError, match="need the rows in memory"):
         _ = result.idata
 
+    table(gaps)[::-1].to_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(ms.DataError, match="has changed"):
+        result.scores()
+
     result.save(tmp_path / "fit.nc")
     again = ms.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(again.scores(table(gaps)), result.scores(table(gaps)))

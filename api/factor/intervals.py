@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..base import interval
 from ..data import DataError
-from ..data.columns import Names, encode, find
+from ..data.columns import Names, find
 from ..inference.factor import SHARED, SPECIFIC
 from .results import FactorFit
 
@@ -58,7 +58,7 @@ def covariance(fit: FactorFit, study: Hashable | None, variables: Names, probabi
     chosen = np.arange(len(every)) if variables is None else every.get_indexer(find(every, variables, "variable"))
     if not 0 < len(chosen) <= MOST_VARIABLES:
         raise DataError(f"A table of covariances takes 1 to {MOST_VARIABLES:,} variables. Name some with `variables`.")
-    place = None if study is None else int(encode(pd.Series([study], name="study"), fit.data.studies)[0])
+    place = None if study is None else fit.data.position(study)
     # One variable at a time, so that no draw becomes a variable × variable array.
     lines = (covariance_draws(fit, place, first, chosen[i:]).reshape(size, -1) for i, first in enumerate(chosen))
     table = pd.concat(pd.DataFrame(interval(line, "mean", probability)) for line in lines)

@@ -47,6 +47,7 @@ class Piece(NamedTuple):
     solution: Solution
     own: Factors
     noise: np.ndarray  # (p,) standardised variances
+    varies: np.ndarray  # (all variables,): whether the study has more than one value of each
 
     def weights(self, index: int) -> np.ndarray:
         mean = self.solution.state.blocks[index].mean
@@ -84,8 +85,10 @@ class Applied:
         for s, parts in runs(whole.study, len(whole.variables)):
             if s < known:
                 found, own, noise = solution, fit.factors(SPECIFIC)[s], fit.standard_noise[0][s]
+                varies = ~self.scaling.census.constant[s]
             else:
-                table = self._table(whole.subset(whole.study == s), 0)
+                table = self._table(batch := whole.subset(whole.study == s), 0)
+                varies = np.fmax.reduce(batch.x) > np.fmin.reduce(batch.x)
                 with jax.enable_x64(True):
                     found = solve_study(solution, table, fit.options.seed)
                 measured = ~np.isnan(table.x).all(0)
@@ -93,7 +96,7 @@ class Applied:
                 noise = np.where(measured, 1 / found.state.precision[0], fit.standard_noise[1])
             for rows in parts:
                 data = whole.subset(rows)
-                yield Piece(rows, data, self._table(data, s if s < known else 0), found, own, noise)
+                yield Piece(rows, data, self._table(data, s if s < known else 0), found, own, noise, varies)
 
     def _table(self, data: Studies, study: int) -> Table:
         return standardised(data, self.scaling)._replace(study=np.full(len(data.x), study))
@@ -144,11 +147,14 @@ class Applied:
         typical = usual if reference is None else scaling.covariate_centre[reference]
         for piece in self._pieces(fit.solution):
             s, cells = piece.data.study[0], piece.data.x
-            cells -= (piece.data.design.to_numpy() - typical)[:, unwanted] @ coefficients[unwanted]
+            cells -= (piece.data.design.to_numpy() - typical)[:, unwanted] @ coefficients[unwanted] * piece.varies
             if s != reference:
                 mean, own = piece.signal(self._shared)
-                removed = piece.weights(MEANS) + own + (piece.table.x - mean) * (1 - np.sqrt(noise / piece.noise))
-                cells -= offset[s] - level + scaling.restore(removed)
+                removed = own + (piece.table.x - mean) * (1 - np.sqrt(noise / piece.noise))
+                # A variable that is constant in a study only moves. Rescaling would give it the factors' values.
+                cells -= (
+                    offset[s] - level + scaling.restore(piece.weights(MEANS) + removed * piece.varies[scaling.modelled])
+                )
             result[piece.rows] = cells
         return self._cells(result)
 
