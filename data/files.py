@@ -84,7 +84,7 @@ def read_tables(
     if samples is not None:
         taken = sheet if Path(samples) == Path(files[0]) else None  # both may be in one workbook
         annotation = _read_file(Path(samples), roles._replace(variables=[]), None, encoding, taken)
-        roles = Roles([], roles.literal + as_list(id), [], None, roles.coded, matrix=True)
+        roles = Roles([], [*roles.literal, *as_list(id), *annotation.columns], [], None, roles.coded, matrix=True)
     if not isinstance(path, Mapping):
         if len(path) == 1 and not by_table:
             return _read_file(Path(path[0]), roles, sheet, encoding), annotation

@@ -94,18 +94,23 @@ def test_geweke_catches_a_wrong_conditional(design, x64):
 @long
 @pytest.mark.parametrize("prior", ["mgp", "mom", "normal", "laplace", "laplace-mom"])
 def test_simulation_based_calibration(prior, x64):
-    """The truth's rank among 19 thinned draws is uniform. Chains start from another draw of the prior."""
+    """The truth's rank among 19 thinned draws is uniform.
+
+    Chains start from least squares for the means and effects, as a fit does, and from the prior for all else.
+    """
     design, thinning = Design(prior), 25
 
     def rank(key):
         first, other, own = jax.random.split(key, 3)
         truth = design.simulate(first)
+        regression = np.linalg.pinv(np.c_[np.eye(2)[design.table.study], design.table.covariates]) @ truth["x"]
+        known = {"means": regression[:2], "effects": regression[2:]}
 
         def thinned(chain, _):
             chain = jax.lax.fori_loop(0, thinning, lambda _, chain: design.sweep(chain, truth["x"]), chain)
             return chain, design.statistics(chain, truth["x"])
 
-        _, drawn = jax.lax.scan(thinned, design.start(own, design.simulate(other)), length=29)
+        _, drawn = jax.lax.scan(thinned, design.start(own, design.simulate(other, known)), length=29)
         return (drawn[10:] < design.statistics(design.start(own, truth), truth["x"])).sum(0)
 
     ranks = np.asarray(jax.lax.map(rank, jax.random.split(jax.random.key(1), 300)))

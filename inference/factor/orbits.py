@@ -71,7 +71,7 @@ def _newton_step(variates: Variates, log_density: Callable[[Array], Array], free
         """Out to a proposal, and then back to zero. Gives the log of density times proposal density."""
         (value, slope), (_, bend) = jax.jvp(gradient, (here,), (free * 1.0,))
         precision = abs(bend) + 1
-        centre = here + slope / precision
+        centre = here + (slope / precision).clip(-1, 1)  # far from the mode, a whole step would overshoot
         there = jnp.where(free & ~back, centre + normals / jnp.sqrt(precision), 0.0)
         proposal = jnp.where(free, jnp.log(precision) - precision * (there - centre) ** 2, 0.0).sum(1) / 2
         return there, (there, value + proposal)
