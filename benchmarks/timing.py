@@ -23,17 +23,17 @@ def peak_gb() -> float:
 
 
 def first_and_repeat(task: Callable[[], object]) -> dict[str, float]:
-    """The first call; how much of it was tracing and compiling; and the median of up to five more."""
+    """The first call; its time in tracing and compiling, and the peak memory by then; and the median of up to five more."""
     import jax.monitoring
 
     spans: list[tuple[float, float]] = []
     jax.monitoring.register_event_time_span_listener(lambda _, start, end, **__: spans.append((start, end)))
-    first, compiling, reached = seconds(task), 0.0, 0.0
+    first, peak, compiling, reached = seconds(task), peak_gb(), 0.0, 0.0
     for start, end in sorted(spans):  # they nest, and threads overlap
         compiling, reached = compiling + max(end - max(start, reached), 0), max(reached, end)
     repeats = [seconds(task)]
     repeats += [seconds(task) for _ in range(min(int(2 / repeats[0]), 4))]
-    return {"first": first, "compile": compiling, "repeat": statistics.median(repeats), "peak GB": peak_gb()}
+    return {"first": first, "compile": compiling, "repeat": statistics.median(repeats), "peak GB": peak}
 
 
 def afresh(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -29,11 +29,11 @@ DATA = ms.Studies(WORK.frame, "study", WORK.terms)
 
 @dataclass(frozen=True)
 class WrongProcess(ms.GammaProcessPrior):
-    """Its local precisions' conditional forgets the loading's half of a degree of freedom."""
+    """Its loadings' conditional shrinks three times as hard as it should."""
 
-    def _local(self, level, second):
-        right = super()._local(level, second)
-        return right._replace(shape=right.shape - 0.5)
+    def conditional(self, hyper, active, point):
+        right = super().conditional(hyper, active, point)
+        return right._replace(precision=3 * right.precision)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ...models.arrays import Array
 from .sources import Source, Table, runs
 
 AXIS = "rows"  # of the mesh of devices
-TILE = 2**18  # cells
+TILE = 2**19  # cells
 
 
 @jax.tree_util.register_dataclass
@@ -65,9 +65,9 @@ class Rows:
 
 def tile_height(rows: int, studies: int, variables: int) -> int:
     """Tall enough for fast products, and short enough to stay in the cache and that a study's last wastes little."""
-    typical, most = -(-rows // studies), np.clip(TILE // variables, 64, 256)
+    typical, most = -(-rows // studies), np.clip(TILE // variables, 128, 256)
     if jax.default_backend() != "cpu":  # there, starting a product costs more than wasted rows do
-        return int(min(typical, 16 * most))
+        return int(min(typical, 8 * most))
     return int(max(-(-typical // max(-(-typical // most), min(studies, 2))), min(2 * typical, 24)))
 
 
