@@ -29,7 +29,7 @@ class Header(NamedTuple):
     names: list[str]
 
 
-class Roles(NamedTuple):
+class Hints(NamedTuple):
     """What is known of the columns before they are read. Names that the file lacks are left for `Studies` to report."""
 
     labels: list[Hashable]  # the study and the IDs, which mark the header
@@ -51,21 +51,21 @@ class Source(NamedTuple):
         )
 
 
-def read_delimited(path: Path, roles: Roles, encoding: str, content: bytes | None = None) -> pd.DataFrame:
+def read_delimited(path: Path, hints: Hints, encoding: str, content: bytes | None = None) -> pd.DataFrame:
     source = Source(path, encoding, content)
     try:
-        header = _find_header(source, roles.labels)
+        header = _find_header(source, hints.labels)
         columns = pd.Index([name for name in header.names if name])
         require_unique(columns, "column names")
-        terms = columns_of(find_terms(columns, roles.terms))
-        labels = list(columns[columns.map(loose).isin([loose(name) for name in roles.labels + roles.literal])])
-        labels += header.names[: roles.matrix]
-        if roles.variables is not None:
+        terms = columns_of(find_terms(columns, hints.terms))
+        labels = list(columns[columns.map(loose).isin([loose(name) for name in hints.labels + hints.literal])])
+        labels += header.names[: hints.matrix]
+        if hints.variables is not None:
             labels += list(
-                columns[~columns.map(loose).isin([loose(name) for name in as_list(roles.variables) + terms])]
+                columns[~columns.map(loose).isin([loose(name) for name in as_list(hints.variables) + terms])]
             )
         # "None" can be a category or an answer, so these columns are left for `Studies` to read.
-        return _read_body(source, header, labels, list(columns) if roles.coded else terms)
+        return _read_body(source, header, labels, list(columns) if hints.coded else terms)
     except UnicodeError as error:
         raise DataError(
             f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as 'CSV UTF-8', "

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from .columns import Names, as_list
-from .delimited import Roles, read_delimited
+from .delimited import Hints, read_delimited
 from .errors import DataError, listing
 from .sheets import Sheet
 from .stored import ParquetRows
@@ -54,8 +54,8 @@ def read(
         return Studies(_opened(path), study, covariates, variables, id, samples=samples, **options)  # type: ignore[arg-type]
     literal = as_list(options.get("categorical")) + as_list(options.get("ignore"))
     terms = as_list(covariates) + as_list(options.get("remove"))
-    roles = Roles(as_list(study) + as_list(id), literal, terms, variables, bool(options.get("coding")))
-    table, annotation = read_tables(path, samples, roles, sheet, encoding, id, by_table=False)
+    hints = Hints(as_list(study) + as_list(id), literal, terms, variables, bool(options.get("coding")))
+    table, annotation = read_tables(path, samples, hints, sheet, encoding, id, by_table=False)
     return Studies(table, study, covariates, variables, id, samples=annotation, **options)
 
 
@@ -67,13 +67,13 @@ def read_like(
     data.id_column = options.get("id") or data.id_column
     categories = [name for name, known in data.terms.levels.items() if known is not None]
     labels = as_list(data.study_column) + as_list(data.id_column)
-    roles = Roles(labels, categories, list(data.terms.levels), list(data.variables), bool(data.codes))
-    table, annotation = read_tables(path, samples, roles, sheet, encoding, data.id_column, data.by_table)
+    hints = Hints(labels, categories, list(data.terms.levels), list(data.variables), bool(data.codes))
+    table, annotation = read_tables(path, samples, hints, sheet, encoding, data.id_column, data.by_table)
     return data.like(table, True, None if annotation is None else Sheet(annotation, options.get("ignore")))
 
 
 def read_tables(
-    path: Any, samples: File | None, roles: Roles, sheet: str | None, encoding: str, id: Hashable | None, by_table: bool
+    path: Any, samples: File | None, hints: Hints, sheet: str | None, encoding: str, id: Hashable | None, by_table: bool
 ) -> tuple[Any, Any]:
     """The table, or each study's; and the sample sheet, if there is one. With `by_table`, even one file is a study."""
     path = [path] if isinstance(path, str | os.PathLike) else path if isinstance(path, Mapping) else list(path)
@@ -83,11 +83,11 @@ def read_tables(
     annotation = None
     if samples is not None:
         taken = sheet if Path(samples) == Path(files[0]) else None  # both may be in one workbook
-        annotation = _read_file(Path(samples), roles._replace(variables=[]), None, encoding, taken)
-        roles = Roles([], [*roles.literal, *as_list(id), *annotation.columns], [], None, roles.coded, matrix=True)
+        annotation = _read_file(Path(samples), hints._replace(variables=[]), None, encoding, taken)
+        hints = Hints([], [*hints.literal, *as_list(id), *annotation.columns], [], None, hints.coded, matrix=True)
     if not isinstance(path, Mapping):
         if len(path) == 1 and not by_table:
-            return _read_file(Path(path[0]), roles, sheet, encoding), annotation
+            return _read_file(Path(path[0]), hints, sheet, encoding), annotation
         names = pd.Index([_stem(Path(file)) for file in path])
         if not names.is_unique:
             raise DataError(f"Several files are called {listing(names[names.duplicated()])}. Rename them by study.")
@@ -95,7 +95,7 @@ def read_tables(
     tables = {}
     for name, file in path.items():
         try:
-            tables[name] = _read_file(Path(file), roles, sheet, encoding)
+            tables[name] = _read_file(Path(file), hints, sheet, encoding)
         except DataError as error:
             raise DataError(f"In {file}: {error}") from error
     return tables, annotation
@@ -125,10 +125,10 @@ def _stem(path: Path) -> str:
     return Path(path.stem).stem if path.suffix.lower() in (".gz", ".zip", ".bz2", ".xz") else path.stem
 
 
-def _read_file(path: Path, roles: Roles, sheet: str | None, encoding: str, taken: str | None = None) -> Any:
+def _read_file(path: Path, hints: Hints, sheet: str | None, encoding: str, taken: str | None = None) -> Any:
     suffix = path.suffix.lower()
     if suffix not in (*EXCEL, *PARQUET, ".h5ad"):
-        return read_delimited(path, roles, encoding)
+        return read_delimited(path, hints, encoding)
     with _reading(path):
         if suffix == ".h5ad":
             return import_module("anndata").read_h5ad(path)
@@ -145,4 +145,4 @@ def _read_file(path: Path, roles: Roles, sheet: str | None, encoding: str, taken
             f"{path} has the sheets {listing(sheets)}. Name the data's with `sheet`. Samples can be in one other."
         )
     # As text, a sheet gets the same care for titles, blank rows and labels as any other table.
-    return read_delimited(path, roles, "utf-8", sheets[filled[0]].to_csv(sep="\t", header=False, index=False).encode())
+    return read_delimited(path, hints, "utf-8", sheets[filled[0]].to_csv(sep="\t", header=False, index=False).encode())

@@ -9,8 +9,9 @@ import pandas as pd
 
 from .answers import apply_codes, learn_codes
 from .columns import Names, as_list, blank, cells_of, encode, find, levels, locate, loose, require_unique
-from .covariates import Terms, columns_of, find_terms, is_categorical, lacking
+from .covariates import Terms, columns_of, is_categorical, lacking
 from .errors import DataError, count, listing
+from .roles import assign
 from .shapes import STUDY, gather, is_anndata
 from .sheets import Sheet
 from .stored import BackedRows, OnDisk, ParquetRows, Stored, chunk_rows
@@ -79,40 +80,20 @@ class Studies:
         )
         if id is not None and id == frame.index.name and id not in frame.columns:
             frame = frame.reset_index()
-        kept, removed = find_terms(frame.columns, covariates), find_terms(frame.columns, remove)
-        if both := [":".join(map(str, term)) for term in kept if set(term) in map(set, removed)]:
-            raise DataError(f"{listing(both)} can't be both kept and removed. List each once.")
-        named = {
-            "study": study,
-            "id": id,
-            "covariate": columns_of(kept + removed),
-            "ignored": ignore,
-            "variable": variables,
-        }
-        roles = {role: find(frame.columns, names, role) for role, names in named.items()}
-        for role in "study", "id":
-            if len(roles[role]) > 1:
-                raise DataError(f"`{role}` takes one column, not {listing(roles[role])}. Join them into one.")
-        taken = pd.Index([name for names in roles.values() for name in names], tupleize_cols=False)
-        if not taken.is_unique:
-            raise DataError(f"Each column takes one role, but {listing(taken[taken.duplicated()])} got two.")
-        self.variables = (
-            frame.columns[~frame.columns.isin([*taken, *annotations])]
-            if variables is None
-            else pd.Index(roles["variable"])
+        roles = assign(
+            frame.columns, annotations, covariates, remove, study=study, id=id, ignored=ignore, variable=variables
         )
-        if self.variables.empty:
-            raise DataError(f"No column is left to model. The table has {listing(frame.columns, 8)}.")
-        self.study_column, self.id_column = (next(iter(roles[role]), None) for role in ("study", "id"))
+        self.study_column, self.id_column, self.variables = roles.study, roles.id, roles.variables
         self.transform, self.layer = transform, layer
 
-        frame = self._indexed(stored.labels(roles["study"] + roles["id"] + roles["covariate"]) if stored else frame)
-        forced = find(pd.Index(roles["covariate"]), categorical, "covariate")
-        kinds = {name: name in forced or is_categorical(frame[name]) for name in roles["covariate"]}
+        labels = [*as_list(roles.study), *as_list(roles.id), *roles.covariates]
+        frame = self._indexed(stored.labels(labels) if stored else frame)
+        forced = find(pd.Index(roles.covariates), categorical, "covariate")
+        kinds = {name: name in forced or is_categorical(frame[name]) for name in roles.covariates}
         frame, labelled = self._labelled(frame, kinds, drop_unlabelled)
         self.studies = levels(self._study_labels(frame))
         self.reference = None if reference is None else self.position(reference)
-        self.terms = Terms.learn(frame, kept, removed, [name for name in kinds if kinds[name]], forced)
+        self.terms = Terms.learn(frame, roles.keep, roles.remove, [name for name in kinds if kinds[name]], forced)
         self.codes = {} if stored else learn_codes(frame[self.variables], coding)
         self._take_labels(frame, self._study_labels(frame))
         self.x: Any = (

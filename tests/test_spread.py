@@ -73,7 +73,7 @@ def test_backed_anndata_is_read_in_chunks(form, tmp_path, small_chunks):
 WORKER = """
 import os, sys, jax, multistudy as ms
 from multistudy.data.stored import ParquetRows
-address, process, dies = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "dies"
+address, process, dies, method = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "dies", sys.argv[4]
 jax.config.update("jax_num_cpu_devices", 2)
 jax.distributed.initialize(address, 2, process, coordinator_bind_address=address, cluster_detection_method="deactivate",
                            initialization_timeout=60, heartbeat_timeout_seconds=10)
@@ -86,19 +86,21 @@ def progress(line):
     if dies and process == 1 and line.startswith("iteration 3,"):
         os._exit(3)
 data = ms.read("rows.parquet", "study", "v0", on_disk=True)
-fit = ms.fit(ms.FactorRegression(factors=3), data, tolerance=1e-9, devices=jax.devices(), progress=progress)
+fit = ms.fit(ms.FactorRegression(factors=3), data, method, tolerance=1e-9, devices=jax.devices(), progress=progress)
 fit.save(f"fit{process}.nc")
 """
 
 
-def two_processes(folder, gaps, fate):
+def two_processes(folder, gaps, fate, method="vi"):
     table(gaps).to_parquet(folder / "rows.parquet", row_group_size=250)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     settings = {"cwd": folder, "env": environment, "stderr": subprocess.PIPE, "text": True}
-    workers = [subprocess.Popen([sys.executable, "-c", WORKER, address, str(i), fate], **settings) for i in (0, 1)]
+    workers = [
+        subprocess.Popen([sys.executable, "-c", WORKER, address, str(i), fate, method], **settings) for i in (0, 1)
+    ]
     try:
         return [(worker.communicate(timeout=240)[1], worker.returncode) for worker in workers]
     finally:
@@ -114,6 +116,13 @@ def test_two_processes_give_the_fit_of_one(gaps, tmp_path):
         result = ms.load(tmp_path / name)
         np.testing.assert_allclose(result.objective, expected(gaps).objective, rtol=1e-9)
         np.testing.assert_allclose(result.corrected(table(gaps)), expected(gaps).corrected(), atol=1e-6)
+
+
+@pytest.mark.long
+def test_two_processes_can_each_stream_their_rows(tmp_path):
+    for errors, status in two_processes(tmp_path, 0.1, "lives", "svi"):
+        assert status == 0, errors
+    np.testing.assert_allclose(ms.load(tmp_path / "fit1.nc").loadings, expected(0.1).loadings, atol=1e-3)
 
 
 def test_a_process_that_dies_gives_an_error(tmp_path):
