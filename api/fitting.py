@@ -88,6 +88,8 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
             else fit_factors(model, data, method, options, start, devices)
         )
     if not result.converged:
-        mend = "ways to mend it" if method in SAMPLERS else "more, and raise max_iterations"
-        warnings.warn(f"{method} has not converged. See summary() for {mend}.", ConvergenceWarning, stacklevel=2)
+        mend = "draws" if method in SAMPLERS else "max_iterations"
+        warnings.warn(
+            f"{method} has not converged. See summary(); more {mend} may help.", ConvergenceWarning, stacklevel=2
+        )
     return replace(result, options=replace(options, progress=silent))

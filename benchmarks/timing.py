@@ -23,7 +23,7 @@ def peak_gb() -> float:
 
 
 def first_and_repeat(task: Callable[[], object]) -> dict[str, float]:
-    """The first call; its time in tracing and compiling, and the peak memory by then; and the median of up to five more."""
+    """The first call, its time in tracing and compiling, and its peak memory; and the median of up to five more."""
     import jax.monitoring
 
     spans: list[tuple[float, float]] = []

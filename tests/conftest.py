@@ -1,4 +1,5 @@
 import jax
+import pandas as pd
 import pytest
 from hypothesis import settings
 
@@ -7,6 +8,21 @@ jax.config.update("jax_disable_most_optimizations", True)
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def write_h5ad():
+    """AnnData's releases for Python 3.11 can write text only as objects."""
+    import anndata
+
+    def write(path, x, obs, variables):
+        with pd.option_context("future.infer_string", False):
+            obs = obs.astype(dict.fromkeys(obs.select_dtypes(exclude="number"), object)).set_axis(
+                obs.index.astype(object)
+            )
+            anndata.AnnData(x, obs, pd.DataFrame(index=pd.Index(list(variables), object))).write_h5ad(path)
+
+    return write
 
 
 @pytest.fixture

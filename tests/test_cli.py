@@ -72,13 +72,20 @@ def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
     )
     assert "holds a fit" in run("apply", "out/fit.nc", "new.csv", "--out", "out").stderr
 
-    (tmp_path / "out/fit.nc").rename(tmp_path / "first.nc")
     (tmp_path / "out/edges.csv").write_text("mine")
     assert run("fit", "factor-regression", *ARGUMENTS, "--factors", "0").returncode == 0
-    done = run("compare", "out/fit.nc", "first.nc", "--method", "loo")
-    assert done.stdout.splitlines()[1].split()[:2] == ["first.nc", "0"], done.stderr
     assert not (tmp_path / "out/specific_loadings.csv").exists()
     assert (tmp_path / "out/edges.csv").read_text() == "mine"
+
+
+def test_compare_ranks_saved_fits(run, tmp_path):
+    for count in 0, 2:
+        ms.fit(ms.FactorRegression("flat", count), ms.Studies(FRAME, "study", "v0", id="id")).save(
+            tmp_path / f"{count}.nc"
+        )
+    done = run("compare", "0.nc", "2.nc", "--folds", "2")
+    assert done.stdout.splitlines()[1].split()[:2] == ["2.nc", "0"], done.stderr
+    assert "2-fold" in done.stdout
 
 
 def test_multi_ising_with_a_coding(run, tmp_path):

@@ -36,7 +36,7 @@ def fitted(name):
 
 
 @pytest.mark.parametrize(("name", "small"), [("right", "factor_variance"), ("graphs", "edge_count")])
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*look binary")
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*looks? binary")
 def test_arviz_takes_the_tree_as_it_is(name, small):
     result = fitted(name)
     tree = result.predictive(20, prior=True)
@@ -157,7 +157,7 @@ def test_engines_are_set_against_gibbs():
 
 
 def test_plots_are_figures_of_the_fits_numbers():
-    factors, graphs = fitted("right"), fitted("graphs")
+    factors, graphs, before = fitted("right"), fitted("graphs"), plt.get_fignums()
     top = ms.plots.top_variables(factors, study=1, top=3).axes[0]
     expected = (factors.specific_loadings[1]["S1"] / factors.scaling.spread).abs().nlargest(3)
     assert [label.get_text() for label in top.get_yticklabels()] == list(expected.index)
@@ -167,4 +167,4 @@ def test_plots_are_figures_of_the_fits_numbers():
     figures = [getattr(ms.plots, name)(factors) for name in ("loadings", "scores", "variance_explained", "checks")]
     figures += [ms.plots.networks(graphs), ms.plots.relatedness(graphs), ms.plots.priors()]
     assert all(isinstance(figure, Figure) for figure in figures)
-    assert not plt.get_fignums()
+    assert plt.get_fignums() == before

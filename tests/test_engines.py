@@ -32,20 +32,27 @@ EM_CASES = CASES | {
 }
 
 
+SLOW = {"normal", "laplace-mom", "published", "wide, few gaps"}
+
+
+def cases(names, *more, slow=SLOW):
+    return [pytest.param(name, *more, marks=[pytest.mark.long] * (name in slow)) for name in names]
+
+
 @cache
 def fitted(case, method):
     model, work = EM_CASES[case]
     return ms.fit(model, ms.Studies(work.frame, "study", work.terms), method, tolerance=1e-13)
 
 
-@pytest.mark.parametrize(("case", "method"), [(c, "vi") for c in CASES] + [(c, "em") for c in EM_CASES])
+@pytest.mark.parametrize(("case", "method"), cases(CASES, "vi") + cases(EM_CASES, "em"))
 def test_objective_never_falls_and_converges(case, method):
     result = fitted(case, method)
     assert result.converged
     assert (np.diff(result.objective) > -1e-8).all()
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", cases(CASES, slow={*SLOW, "laplace", "mom"}))
 @pytest.mark.filterwarnings("ignore:.*discrete")
 def test_closed_form_elbo_is_the_guides(case):
     result = fitted(case, "vi")
@@ -74,7 +81,7 @@ def estimate_as_sites(result):
     return sites
 
 
-@pytest.mark.parametrize("case", EM_CASES)
+@pytest.mark.parametrize("case", cases(EM_CASES))
 def test_em_stops_at_a_mode_of_the_programs_density(case):
     result = fitted(case, "em")
     program, sites = result.model.program, estimate_as_sites(result)

@@ -109,7 +109,7 @@ def enumerated(result):
     evidence = [
         [
             log_evidence(
-                result.answers[result.data.study == s],
+                result.observed[result.data.study == s],
                 arguments["centre"][s],
                 arguments["signs"],
                 graph,
@@ -132,7 +132,11 @@ def enumerated(result):
 
 @pytest.mark.parametrize(
     ("method", "likelihood", "frame"),
-    [("gibbs", "pseudo", TINY), ("gibbs", "exact", GAPPED), ("nuts", "exact", GAPPED)],
+    [
+        ("gibbs", "pseudo", TINY),
+        ("gibbs", "exact", GAPPED),
+        pytest.param("nuts", "exact", GAPPED, marks=pytest.mark.long),
+    ],
 )
 def test_samplers_match_enumeration(method, likelihood, frame):
     result = ms.fit(
@@ -159,7 +163,7 @@ def test_vi_is_close_to_enumeration():
     assert abs(result.edges["probability"] - enumerated(result)[:6]).mean() < 0.08
 
 
-@pytest.mark.parametrize("likelihood", ["exact", "pseudo"])
+@pytest.mark.parametrize("likelihood", [pytest.param("exact", marks=pytest.mark.long), "pseudo"])
 @pytest.mark.filterwarnings("ignore:.*discrete")
 def test_elbo_is_the_guides_to_second_order(likelihood):
     frame, _ = trees(np.random.default_rng(0), 6, 1000, [0, 0, 1])
@@ -253,6 +257,7 @@ def test_geweke(prior):
     assert abs(geweke_scores(ms.MultiIsing(prior=prior))).max() < 4
 
 
+@pytest.mark.long
 def test_geweke_catches_a_wrong_conditional(monkeypatch):
     monkeypatch.setattr(
         gibbs, "pattern_scores", lambda prior, evidence, right=gibbs.pattern_scores: right(prior, evidence + 0.3)

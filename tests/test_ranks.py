@@ -36,7 +36,10 @@ def test_uneven_noise_and_wild_units():
     assert against_oracle(result.fitted().to_numpy(), work, unit_free=True) < 1.1
 
 
-@pytest.mark.parametrize(("prior", "method"), [("mom", "vi"), ("mom", "em"), ("mgp", "vi"), ("flat", "em")])
+@pytest.mark.parametrize(
+    ("prior", "method"),
+    [("mom", "vi"), ("mom", "em"), pytest.param("mgp", "vi", marks=pytest.mark.long), ("flat", "em")],
+)
 def test_noise_has_no_factors(prior, method):
     work = scattered(np.random.default_rng(0), 120, 40, factors=0)
     result = fit(ms.FactorRegression(prior), work, method)
@@ -63,7 +66,9 @@ def with_owners(owners, seed=0, size=150, variables=60):
     loadings = sparse_loadings(rng, (len(owners), variables), 0.4, 0.5, 1)
     study = np.arange(owners.shape[1]).repeat(size)
     noise = rng.uniform(0.2, 1, (owners.shape[1], variables))
-    return observe(rng, study, np.zeros((len(study), 0)), 0.0, loadings[:0], noise, owners.T[..., None] * loadings)
+    return observe(
+        rng, study, np.zeros((len(study), 0)), 0.0, loadings[:0], loadings[:0], noise, owners.T[..., None] * loadings
+    )
 
 
 @pytest.mark.parametrize("prior", ["mgp", *(pytest.param(p, marks=pytest.mark.long) for p in ("mom", "flat"))])
@@ -92,7 +97,7 @@ def test_one_study_has_only_shared_factors():
     assert ranks(fit(ms.MultiStudyFactors(), with_owners([[1], [1]]))) == (2, [0])
 
 
-@pytest.mark.parametrize("name", ["uneven-100", "many-200"])
+@pytest.mark.parametrize("name", ["uneven-100", pytest.param("many-200", marks=pytest.mark.long)])
 def test_uneven_and_many_studies(name):
     work = simulate(name, 0)
     result = fit(ms.MultiStudyFactors(), work)
@@ -100,6 +105,7 @@ def test_uneven_and_many_studies(name):
     assert covariance_errors(result, work)[0] < 0.12
 
 
+@pytest.mark.long
 def test_the_chosen_counts_have_the_least_bic():
     work = studies(np.random.default_rng(0), [400, 500], variables=20, shared=3, specific=1, terms=1)
     chosen = fit(ms.MultiStudyFactors("flat"), work)

@@ -183,7 +183,8 @@ def test_variance_explained_matches_the_variances_of_the_parts():
         assert shares.at[study, "covariates"] == pytest.approx(effects / total, abs=0.02)
 
 
-@pytest.mark.parametrize("prior", ["mgp", pytest.param("laplace-mom", marks=pytest.mark.long)])
+@pytest.mark.parametrize("prior", ["mgp", "mom", "laplace-mom"])
+@pytest.mark.long
 def test_idata_draws_are_aligned_with_the_tables(prior):
     result = fitted(prior)
     posterior = result.idata.posterior

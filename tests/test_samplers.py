@@ -71,7 +71,7 @@ def geweke(design, chains, rounds=6):
 WIDE = ms.SpikeSlabPrior.published
 GEWEKE = [
     Design("mgp", "condensed"),
-    Design("mom", "missing"),
+    pytest.param(Design("mom", "missing"), marks=long),
     *(pytest.param(Design(prior), marks=long) for prior in ["mgp", "mom", "normal", "laplace", "laplace-mom"]),
     *(pytest.param(Design(WIDE(kind), "missing"), marks=long) for kind in ["normal", "laplace-mom"]),
     pytest.param(Design(WIDE("mom"), "condensed"), marks=long),

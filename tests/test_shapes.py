@@ -119,9 +119,9 @@ def test_parquet_with_the_ids_as_its_index(tmp_path):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
-def test_anndata_is_read_dense_or_sparse(tmp_path, form):
+def test_anndata_is_read_dense_or_sparse(tmp_path, form, write_h5ad):
     adata = anndata.AnnData(form(GENES.to_numpy()), SHEET.set_index("id"), pd.DataFrame(index=GENES.columns))
-    adata.write_h5ad(tmp_path / "cells.h5ad")
+    write_h5ad(tmp_path / "cells.h5ad", adata.X, adata.obs, adata.var_names)
     assert_same(ms.read(tmp_path / "cells.h5ad", "batch", "age"))
     adata.layers["logged"], adata.X = adata.X.copy(), adata.X * 0
     assert_same(ms.Studies(adata, "batch", "age", layer="logged"))

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from functools import cache
 
-import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,9 +61,9 @@ def test_svi_streams_parquet(gaps, tmp_path, small_chunks):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
-def test_backed_anndata_is_read_in_chunks(form, tmp_path, small_chunks):
-    labels = table(0)[["study", "v0"]].rename(str)
-    anndata.AnnData(form(table(0).filter(regex="^x").to_numpy()), labels).write_h5ad(tmp_path / "cells.h5ad")
+def test_backed_anndata_is_read_in_chunks(form, tmp_path, small_chunks, write_h5ad):
+    cells, labels = table(0).filter(regex="^x"), table(0)[["study", "v0"]].rename(str)
+    write_h5ad(tmp_path / "cells.h5ad", form(cells.to_numpy()), labels, cells.columns)
     data = ms.read(tmp_path / "cells.h5ad", "study", "v0", on_disk=True)
     assert [len(x) for _, x in data.chunks(range(100, 1000))] == [400, 400, 100]
     np.testing.assert_allclose(ms.fit(MODEL, data, "svi", tolerance=1e-9).loadings, expected(0).loadings, atol=1e-6)

@@ -66,8 +66,6 @@ class Rows:
 def tile_height(rows: int, studies: int, variables: int) -> int:
     """Tall enough for fast products, and short enough to stay in the cache and that a study's last wastes little."""
     typical, most = -(-rows // studies), np.clip(TILE // variables, 128, 256)
-    if jax.default_backend() != "cpu":  # there, starting a product costs more than wasted rows do
-        return int(min(typical, 8 * most))
     return int(max(-(-typical // max(-(-typical // most), min(studies, 2))), min(2 * typical, 24)))
 
 
