@@ -1,20 +1,18 @@
 """What every fit offers, whatever its model."""
 
 import os
-import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .data import Studies
-from .data.errors import count
-from .data.notes import dropped_notes
+from .describing import Description
 from .inference.options import Options
 
 if TYPE_CHECKING:
@@ -23,17 +21,8 @@ if TYPE_CHECKING:
     from .diagnostics.checks import Checks
     from .diagnostics.idata import Contents
     from .diagnostics.page import Section
-    from .inference.chains import Mixing
 
 NewRows = Any  # None, or whatever `Studies` takes or is
-SAMPLERS = ("gibbs", "nuts")
-ENGINES = {
-    "vi": "variational inference",
-    "svi": "stochastic variational inference",
-    "em": "EM",
-    "gibbs": "Gibbs sampling",
-    "nuts": "NUTS",
-}
 
 
 class cached_table(cached_property[pd.DataFrame]):
@@ -45,17 +34,6 @@ class cached_table(cached_property[pd.DataFrame]):
     def __set__(self, instance: Any, value: pd.DataFrame) -> None:
         # Having this method is what sends later reads through `__get__`, and not straight to the cache.
         raise AttributeError("Results can't be replaced.")
-
-
-class Description(NamedTuple):
-    title: str
-    facts: dict[str, str]
-    notes: list[str]
-
-    def __str__(self) -> str:
-        lines = [f"{name:12}{text}" for name, text in [*self.facts.items(), *(("Note", note) for note in self.notes)]]
-        wrapped = (textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines)
-        return "\n".join([self.title, *wrapped])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,26 +65,6 @@ class Fit(ABC):
     def row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
         """Those of them that describe rows."""
         return {}
-
-    def describe_rows(self, rows: Studies) -> Description:
-        """What applying the fit to other rows involves."""
-        sizes, known = rows.sizes, len(self.data.studies)
-        facts = {"Fit": f"{self.describe().title} of {count(len(self.data.x), 'row')}", "Rows": f"{len(rows.x):,}"}
-        for name, part in ("Known", sizes.iloc[:known]), ("New", sizes.iloc[known:]):
-            facts |= (
-                {name: ", ".join(f"{study} ({count(n, 'row')})" for study, n in part.items() if n)}
-                if part.any()
-                else {}
-            )
-        notes = dropped_notes(rows)
-        if isinstance(rows.index, pd.RangeIndex):
-            notes.append("The rows are numbered in the file's order. To keep their IDs, name that column with --id.")
-        if "New" in facts:
-            notes.append(
-                "A new study's means and noise come from these rows alone. Any real difference between its samples "
-                "and the training samples is removed too, unless a covariate accounts for it."
-            )
-        return Description("A saved fit, applied to new rows", facts, notes)
 
     @abstractmethod
     def log_density(self, new: NewRows = None) -> pd.Series:
@@ -205,26 +163,3 @@ def spaced(draws: dict[str, np.ndarray], size: int) -> Iterator[dict[str, np.nda
     axes = next(iter(draws.values())).shape[:2]
     for place in np.linspace(0, axes[0] * axes[1] - 1, size).astype(int):
         yield {name: values[divmod(place, axes[1])] for name, values in draws.items()}
-
-
-def convergence(fit: Fit, steps: int, mixing: "Mixing | None") -> str:
-    if mixing is None:
-        return f"{'yes, in' if fit.converged else 'NO: stopped after'} {count(steps, 'iteration')}"
-    run = f"{count(fit.options.chains, 'chain')} of {steps:,} steps"
-    return "{}: {}, worst R-hat {:.3f}, median effective size {:,.0f}".format(
-        "yes" if fit.converged else "NO", run, *mixing
-    )
-
-
-def engine_notes(fit: Fit, diverging: np.ndarray | None) -> list[str]:
-    if diverging is not None and diverging.any():
-        return [f"{count(int(diverging.sum()), 'draw')} diverged, so NUTS may have missed a region. Use 'gibbs'."]
-    mend = "draws" if fit.method in SAMPLERS else "max_iterations"
-    return [] if fit.converged else [f"The fit has not converged, and its results may change. Raise {mend}."]
-
-
-def by_study(data: Studies, numbers: list[int], unit: str) -> str:
-    """A number for each study or, if they are many, the range."""
-    if len(numbers) > 12:
-        return f"{len(numbers)} studies with {min(numbers):,} to {max(numbers):,} {unit}s each"
-    return ", ".join(f"{study} ({count(n, unit)})" for study, n in zip(data.studies, numbers, strict=True))

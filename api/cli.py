@@ -142,9 +142,10 @@ def apply(
         result = ms.load(saved)
         rows = read_like(result.data, files, samples, sheet, encoding, id=id, ignore=_split(ignore))
         show(f"Applying it to {len(rows.x):,} rows")
+        from .describing import describe_rows
         from .diagnostics.page import render
 
-        description = result.describe_rows(rows)
+        description = describe_rows(result, rows)
         tables = result.row_tables(rows) | {"log_density": result.log_density(rows).to_frame()}
         names = write_results(out, tables, render(description.title, description.facts, description.notes, [], ""))
     typer.echo(f"{description}\n\nWritten to {out}: {', '.join(names)}")

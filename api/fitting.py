@@ -7,8 +7,9 @@ from typing import Any, overload
 
 import jax
 
-from .base import SAMPLERS, Fit
+from .base import Fit
 from .data import DataError, Studies
+from .describing import SAMPLERS
 from .factor.fitting import factor_methods, fit_factors
 from .factor.results import FactorFit
 from .inference.options import Options, silent

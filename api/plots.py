@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .base import SAMPLERS, Fit
+from .base import Fit
 from .data.columns import find
+from .describing import SAMPLERS
 from .diagnostics import networks as graphs
 from .diagnostics import plots as draw
 from .factor.results import FactorFit

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from . import plots
-from .base import SAMPLERS, Fit
+from .base import Fit
 from .checking import REPLICATES
 from .data.errors import listing
+from .describing import SAMPLERS
 from .diagnostics.page import Section, render
 from .factor.results import FactorFit
 

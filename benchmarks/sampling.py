@@ -10,9 +10,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
-from workloads import Workload, simulate
+from timing import afresh
+from workloads import simulate
 
 import multistudy as ms
+
+PAIRS = np.transpose(np.triu_indices(100))[::5]  # the entries of ΦΦ' that are measured
 
 
 def shrunk(name: str, shape: tuple[int, ...]) -> jax.Array:
@@ -31,12 +34,14 @@ def plain_model(x: jax.Array, factors: int) -> None:
     numpyro.sample("x", dist.Normal(common @ shared + own @ specific, precision**-0.5), obs=x)
 
 
-def stock(work: Workload, draws: int) -> np.ndarray:
-    """One chain on each core, in single precision, as NumPyro runs by default."""
-    kernel, chains = NUTS(plain_model), jax.local_device_count()
-    mcmc = MCMC(kernel, num_warmup=500, num_samples=draws, num_chains=chains, progress_bar=False)
+def stock(seed: int) -> float:
+    """One chain on each of two cores, in single precision, as NumPyro runs by default."""
+    numpyro.set_host_device_count(2)
+    work, start = simulate("msfa-100", seed), time.perf_counter()
+    mcmc = MCMC(NUTS(plain_model), num_warmup=500, num_samples=500, num_chains=2, progress_bar=False)
     mcmc.run(jax.random.key(0), work.residuals.reshape(len(work.noise), -1, work.x.shape[1]), len(work.shared))
-    return np.asarray(mcmc.get_samples(group_by_chain=True)["shared"]).mT
+    loadings = np.asarray(mcmc.get_samples(group_by_chain=True)["shared"]).mT
+    return report("stock NUTS", time.perf_counter() - start, loadings)
 
 
 def report(name: str, seconds: float, loadings: np.ndarray) -> float:
@@ -50,24 +55,20 @@ def report(name: str, seconds: float, loadings: np.ndarray) -> float:
     return rate
 
 
-PAIRS = np.transpose(np.triu_indices(100))[::5]
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1000)
-    parser.add_argument("--draws", type=int, default=1000, help="in each chain of NUTS")
-    options = parser.parse_args()
-    numpyro.set_host_device_count(2)
-    work, rates = simulate("msfa-100", options.seed), []
+def ours(seed: int) -> list[float]:
+    work, rates = simulate("msfa-100", seed), []
     for call in "first call", "repeat":
         start = time.perf_counter()
         posterior = ms.fit(ms.MultiStudyFactors(), ms.Studies(work.frame, "study"), "gibbs").idata["posterior"]
         rates.append(report(f"gibbs, {call}", time.perf_counter() - start, posterior["loadings"].to_numpy()))
-    print(
-        "Worst R-hat of all in the posterior:",
-        round(max(float(a.max()) for a in arviz_stats.rhat(posterior).values()), 4),
-    )
-    start = time.perf_counter()
-    loadings = stock(work, options.draws)
-    peer = report("stock NUTS", time.perf_counter() - start, loadings)
+    worst = max(float(values.max()) for values in arviz_stats.rhat(posterior).values())
+    print(f"Worst R-hat of all in the posterior: {worst:.4f}", flush=True)
+    return rates
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1000)
+    seed = parser.parse_args().seed
+    peer, rates = afresh(stock, seed), afresh(ours, seed)
     print("gibbs ÷ NUTS: {:.0f} on the first call, {:.0f} on a repeat".format(*(rate / peer for rate in rates)))

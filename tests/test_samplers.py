@@ -215,11 +215,11 @@ def test_invariants_see_chains_that_alignment_would_hide():
 
 def test_gibbs_fit_is_the_same_on_one_core_and_its_tables_are_its_draws(monkeypatch):
     lines = []
-    result = ms.fit(ms.MultiStudyFactors(), DATA, "gibbs", draws=500, progress=lines.append)
+    result = ms.fit(ms.MultiStudyFactors(), DATA, "gibbs", progress=lines.append)
     assert result.converged
     assert "4 chains: step 475 of 500" in lines
     monkeypatch.setattr("os.cpu_count", lambda: 1)
-    again = ms.fit(ms.MultiStudyFactors(), DATA, "gibbs", draws=500)
+    again = ms.fit(ms.MultiStudyFactors(), DATA, "gibbs")
     np.testing.assert_array_equal(again.draws["loadings"], result.draws["loadings"])
     for name in "loadings", "coefficients", "means":
         pd.testing.assert_series_equal(result.intervals(name)["mean"], getattr(result, name).stack(), check_names=False)
@@ -243,7 +243,9 @@ def test_gibbs_fit_is_the_same_on_one_core_and_its_tables_are_its_draws(monkeypa
     expected = stats.multivariate_normal(mean, dense[2, 7]).logpdf(WORK.x[row])
     likelihood = result.idata["log_likelihood"]["x"].to_numpy()
     assert likelihood[2, 7, row] == pytest.approx(expected)
-    np.testing.assert_allclose(result.log_density(), special.logsumexp(likelihood, (0, 1)) - np.log(2000))
+    np.testing.assert_allclose(
+        result.log_density(), special.logsumexp(likelihood, (0, 1)) - np.log(likelihood[..., 0].size)
+    )
 
 
 def test_too_many_draws_are_refused():

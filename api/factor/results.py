@@ -10,9 +10,10 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..base import Description, Fit, NewRows, cached_table
+from ..base import Fit, NewRows, cached_table
 from ..data.columns import Names
 from ..data.scaling import Scaling
+from ..describing import Description
 from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, with_spare_columns
 from ..inference.loop import Budget
 from ..models import FactorModel

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..base import ENGINES, Description, by_study, convergence, engine_notes
 from ..data.errors import count, listing
 from ..data.notes import data_notes
+from ..describing import ENGINES, Description, by_study, convergence, engine_notes
 from ..inference.factor import SHARED, SPECIFIC
 from ..models import MultiStudyFactors
 from .results import FactorFit

@@ -10,9 +10,10 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..base import Description, Fit, NewRows, cached_table, interval
+from ..base import Fit, NewRows, cached_table, interval
 from ..data.answers import binary
 from ..data.errors import DataError, listing
+from ..describing import Description
 from ..inference.ising import Posterior, program_arguments
 from ..models import MultiIsing
 from ..models.binary import symmetric

@@ -2,9 +2,9 @@
 
 from itertools import combinations
 
-from ..base import ENGINES, Description, by_study, convergence, engine_notes
 from ..data.errors import count, listing
 from ..data.notes import dropped_notes
+from ..describing import ENGINES, Description, by_study, convergence, engine_notes
 from .results import GraphFit
 
 
