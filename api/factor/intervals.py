@@ -55,7 +55,9 @@ def covariance_draws(fit: FactorFit, study: int | None, first: int | np.integer,
 
 def covariance(fit: FactorFit, study: Hashable | None, variables: Names, probability: float) -> pd.DataFrame:
     every, size = fit.data.variables, len(_pooled(fit, "noise"))
-    chosen = np.arange(len(every)) if variables is None else every.get_indexer(find(every, variables, "variable"))
+    chosen = (
+        np.arange(len(every)) if variables is None else every.get_indexer(pd.Index(find(every, variables, "variable")))
+    )
     if not 0 < len(chosen) <= MOST_VARIABLES:
         raise DataError(f"A table of covariances takes 1 to {MOST_VARIABLES:,} variables. Name some with `variables`.")
     place = None if study is None else fit.data.position(study)

@@ -7,6 +7,7 @@ in the next sweep, so only their moments are carried from move to move.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,8 +77,9 @@ def _newton_step(variates: Variates, log_density: Callable[[Array], Array], free
         proposal = jnp.where(free, jnp.log(precision) - precision * (there - centre) ** 2, 0.0).sum(1) / 2
         return there, (there, value + proposal)
 
-    _, (places, logs) = jax.lax.scan(leg, jnp.zeros(free.shape), jnp.array([False, True]))
-    return jnp.where(variates.accepts(logs[1] - logs[0])[:, None], places[0], 0.0)
+    legs: Any = jax.lax.scan(leg, jnp.zeros(free.shape), jnp.array([False, True]))[1]
+    (proposal, _), (out, back) = legs
+    return jnp.where(variates.accepts(back - out)[:, None], proposal, 0.0)
 
 
 def shear(

@@ -146,7 +146,7 @@ def _score(exact: bool, by_item: bool, main: Array, coupling: Array, centre: Arr
     observed = z >= 0
     filled = jnp.where(observed, z, centre)
 
-    def score(draw: tuple[Array, Array]) -> jax.Array:
+    def score(draw: tuple[Array, Array]) -> Array:
         graph = centred_ising(*draw, centre)
         if exact:
             return graph.marginal_log_prob(filled, observed)[:, None]
