@@ -38,6 +38,7 @@ def in_memory(rows: int, variables: int, batches: int = 4, gaps: float = 0) -> d
         cells[start : (start := start + len(block))] = block
     frame, before, found = pd.DataFrame(cells, columns=block.columns, copy=False), peak_gb(), []
     times = first_and_repeat(lambda: found.append(ms.fit(ms.FactorRegression(), ms.Studies(frame, "study")).loadings))
+    times["peak GB"] = peak_gb()  # over the repeats too
     return times | {"added": (times["peak GB"] - before - 0.5) / cells.nbytes * 1e9, "factors": found[0].shape[1]}
 
 

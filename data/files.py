@@ -137,8 +137,7 @@ def _read_file(path: Path, hints: Hints, sheet: str | None, encoding: str, taken
             return (
                 table.set_axis(table.index + 1).rename_axis("row") if isinstance(table.index, pd.RangeIndex) else table
             )
-        with pd.ExcelFile(path, engine="calamine") as book:
-            sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in book.sheet_names}
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
     filled = [name for name, cells in sheets.items() if not cells.empty and name == (sheet or name) != taken]
     if len(filled) != 1:
         raise DataError(

@@ -86,9 +86,19 @@ class BackedRows:
 
     def batches(self, columns: Sequence[Any], start: int, stop: int) -> Iterator[tuple[int, pd.DataFrame]]:
         for first in range(start, stop, size := chunk_rows(self.adata.n_vars)):
-            x = self.adata.X[first : min(first + size, stop)]
-            x = x if isinstance(x, np.ndarray) else x.toarray()
+            x = self._dense(first, min(first + size, stop))
             yield first, pd.DataFrame(x, columns=self.adata.var_names, copy=False)[columns]
+
+    def _dense(self, start: int, stop: int) -> np.ndarray:
+        x = self.adata.X
+        if not hasattr(x, "group"):
+            return x[start:stop]
+        # From the file's own arrays: AnnData's releases for Python 3.11 can't slice these under SciPy 1.17.
+        from scipy.sparse import csr_array
+
+        ends = x.group["indptr"][start : stop + 1]
+        values, places = (x.group[name][ends[0] : ends[-1]] for name in ("data", "indices"))
+        return csr_array((values, places, ends - ends[0]), (stop - start, x.shape[1])).toarray()
 
 
 @dataclass(frozen=True)
