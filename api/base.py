@@ -18,7 +18,7 @@ from .inference.options import Options
 if TYPE_CHECKING:
     from xarray import DataTree
 
-    from .diagnostics.checks import Checks
+    from .diagnostics.checks import CheckPlan, Checks
     from .diagnostics.idata import Contents
     from .diagnostics.page import Section
 
@@ -88,6 +88,25 @@ class Fit(ABC):
     @abstractmethod
     def contents(self) -> "Contents":
         """What goes into `idata`."""
+
+    @abstractmethod
+    def check_plan(self, rng: np.random.Generator) -> "CheckPlan":
+        """What the predictive checks look at."""
+
+    @property
+    @abstractmethod
+    def density(self) -> str:
+        """The kind of `log_density`, in words. Only fits of one kind can be compared."""
+
+    @property
+    @abstractmethod
+    def against_loo(self) -> str | None:
+        """Why importance sampling can't use the draws, if they aren't from the posterior of exactly this likelihood."""
+
+    @property
+    def modelled(self) -> np.ndarray:
+        """Which variables the model describes."""
+        return np.ones(len(self.data.variables), bool)
 
     @property
     def observed(self) -> np.ndarray:

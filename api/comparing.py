@@ -14,10 +14,8 @@ from xarray import DataArray, DataTree
 from .base import Fit
 from .data import DataError, Studies
 from .data.errors import listing
-from .factor.results import FactorFit
 from .fitting import fit as run
 from .inference.options import silent
-from .ising.results import GraphFit
 
 
 def compare(
@@ -71,20 +69,16 @@ def _matching_rows(fits: Mapping[Any, Fit]) -> dict[Any, np.ndarray]:
     """Where each of the first fit's rows is in each fit, if all describe the same cells in the same way."""
     (first_name, first), orders = next(iter(fits.items())), {}
 
-    def kind(fit: Fit) -> str:
-        return f"the {fit.likelihood} likelihood" if isinstance(fit, GraphFit) else "a Normal density"
-
     def cells(fit: Fit) -> tuple[pd.Index, pd.Index, np.ndarray]:
-        modelled = fit.scaling.modelled if isinstance(fit, FactorFit) else slice(None)
-        values = fit.observed[:, modelled]
-        labels = fit.data.index.map(str), fit.data.variables[modelled].map(str)
+        values = fit.observed[:, fit.modelled]
+        labels = fit.data.index.map(str), fit.data.variables[fit.modelled].map(str)
         return *labels, np.expm1(values) if fit.data.transform else values
 
     *labels, values = cells(first)
     for name, fit in fits.items():
         pair, (*own_labels, own), places = f"{first_name!r} and {name!r}", cells(fit), []
-        if kind(fit) != kind(first):
-            raise DataError(f"{pair} can't be compared: one uses {kind(first)}, and the other {kind(fit)}.")
+        if fit.density != first.density:
+            raise DataError(f"{pair} can't be compared: one uses {first.density}, and the other {fit.density}.")
         for what, wanted, found in zip(("rows", "variables"), labels, own_labels, strict=True):
             same = found.equals(wanted)
             if not same and (
@@ -106,14 +100,12 @@ def _matching_rows(fits: Mapping[Any, Fit]) -> dict[Any, np.ndarray]:
 def _loo(fits: Mapping[Any, Fit], insist: bool, progress: Callable[[str], None]) -> tuple[dict[Any, Any], str]:
     """Every fit's PSIS-LOO, or none and the reason."""
     for name, fit in fits.items():
-        # Importance sampling needs draws from the posterior of exactly this likelihood.
-        inexact = isinstance(fit, GraphFit) and (fit.method == "vi" or fit.likelihood == "pseudo")
-        if inexact or fit.method == "em":
-            reason = f"{name!r} {'has only approximate draws' if inexact else 'is a point estimate'}."
+        if fit.against_loo:
+            reason = f"{name!r} {fit.against_loo}."
             if insist:
                 raise ValueError(f"LOO doesn't apply: {reason} Use method='kfold'.")
             return {}, reason
-        if not insist and isinstance(fit, FactorFit) and fit.data.x.shape[1] > len(fit.data.x):
+        if not insist and fit.data.x.shape[1] > len(fit.data.x):
             return {}, "With more variables than rows, each row moves the posterior too far for LOO."
     results = {}
     for name, fit in fits.items():

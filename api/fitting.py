@@ -1,5 +1,6 @@
 """`fit`: from a model and a table to results."""
 
+import gc
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -88,6 +89,7 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
             if isinstance(model, MultiIsing)
             else fit_factors(model, data, method, options, start, devices)
         )
+    gc.collect(0)  # JAX keeps the rows that it borrowed from NumPy until the next collection
     if not result.converged:
         mend = "draws" if method in SAMPLERS else "max_iterations"
         warnings.warn(

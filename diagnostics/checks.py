@@ -50,6 +50,12 @@ CONTINUOUS: dict[str, Feature] = {"correlations": correlations, "variances": log
 BINARY: dict[str, Feature] = {"pairwise tables": log_odds_ratios, "sum scores": sum_scores}
 
 
+class CheckPlan(NamedTuple):
+    features: Mapping[str, Feature]
+    columns: np.ndarray
+    most_rows: int = 1000  # of each study
+
+
 class Checks(NamedTuple):
     table: pd.DataFrame  # study and check × distance, p_value and flagged
     points: pd.DataFrame  # check, study, and each entry's predicted and observed value

@@ -73,6 +73,11 @@ def _block(kernel: MCMCKernel, state: Any, arguments: Any) -> tuple[Any, Any]:
     return jax.lax.scan(advance, state, length=BLOCK)
 
 
+def pooled(draws: Any) -> Any:
+    """`draws` (chain, draw, …) with those two axes as one."""
+    return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), draws)
+
+
 def size_of(draw: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(draw))
 

@@ -8,9 +8,16 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = jax.Array | NDArray[Any]
+
+
+def places(study: np.ndarray) -> np.ndarray:
+    """Each row's place, from 0, among those of its study."""
+    sizes = np.bincount(study)
+    return np.argsort(np.argsort(study, kind="stable")) - (sizes.cumsum() - sizes)[study]
 
 
 def reordered(tree: Any, order: Array) -> Any:

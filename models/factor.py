@@ -11,7 +11,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from .arrays import Array
+from .arrays import Array, places
 from .priors import NAMED_PRIORS, FlatPrior, NormalPrior, Prior
 
 MAX_FACTORS = 128
@@ -62,6 +62,7 @@ class FactorModel:
         specific: int | Sequence[int] | None = None,
         observed: Array | None = None,
         integrate: bool = False,
+        counts: Array | None = None,
     ) -> None:
         """The NumPyro program. For row i of study s:
 
@@ -80,6 +81,7 @@ class FactorModel:
             specific: The number of each study's own factors, or one number for all.
             observed: Which cells count, (n, p). `x` must still be finite in the others.
             integrate: Whether to integrate out the scores and the spike-and-slab indicators.
+            counts: How many rows each one stands for, (n,).
         """
         variables = variables if x is None else x.shape[1]
         shared = self.counts[0] if shared is None else shared
@@ -108,7 +110,7 @@ class FactorModel:
 
         loadings = jnp.zeros((studies, shared + np.max(specific), variables))
         loadings = loadings.at[:, :shared].set(common).at[owner, shared + place].set(own)
-        with numpyro.plate("row", rows):
+        with numpyro.plate("row", rows), numpyro.handlers.scale(scale=1.0 if counts is None else counts):
             location = means[study] + covariates @ effects
             if integrate and loadings.size and x is not None and observed is None:
                 numpyro.factor("x", _by_study(study, x - location, loadings, 1 / precision))
@@ -118,8 +120,7 @@ class FactorModel:
 
 def _by_study(study: np.ndarray, residuals: Array, loadings: Array, noise: Array) -> Array:
     """The log density of complete rows. Laid out as (place, study), they share each study's factorisation."""
-    order = np.argsort(study, kind="stable")
-    place = (np.arange(len(study)) - np.searchsorted(study[order], study[order]))[np.argsort(order)]
+    place = places(study)
     table = jnp.zeros((place.max() + 1, *noise.shape)).at[place, study].set(residuals)
     return dist.LowRankMultivariateNormal(jnp.zeros(noise.shape), loadings.mT, noise).log_prob(table)[place, study]
 

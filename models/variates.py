@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtr
+from jax.scipy.special import erfinv
 
 from .arrays import Array
 
@@ -19,22 +19,28 @@ T = TypeVar("T")
 class Variates:
     """Hands out each number once. So take all that a compiled loop needs before entering it."""
 
-    def __init__(self, key: jax.Array, normals: jax.Array | None = None) -> None:
-        self.key, self._normals, self._used = key, normals, 0
+    def __init__(self, key: jax.Array, pools: tuple[jax.Array, jax.Array] | None = None) -> None:
+        self.key, self._pools, self._used = key, pools, [0, 0]
 
     @classmethod
     def supply(cls, key: jax.Array, task: Callable[["Variates"], T]) -> T:
         """Run `task`, after a dry run that counts its needs."""
         (own_key, key), dry = jax.random.split(key), cls(key)
         jax.eval_shape(lambda: task(dry))
-        return task(cls(key, jax.lax.optimization_barrier(jax.random.normal(own_key, (dry._used,)))))
+        signed = jax.random.uniform(own_key, (sum(dry._used),), minval=jnp.finfo(jnp.zeros(()).dtype).eps - 1)
+        first, second = jnp.split(signed, dry._used[:1])
+        return task(cls(key, jax.lax.optimization_barrier((math.sqrt(2) * erfinv(first), (second + 1) / 2))))
+
+    def _take(self, pool: int, shape: tuple[int, ...]) -> jax.Array:
+        start = self._used[pool]
+        self._used[pool] += math.prod(shape)
+        return jnp.zeros(shape) if self._pools is None else self._pools[pool][start : self._used[pool]].reshape(shape)
 
     def normal(self, *shape: int) -> jax.Array:
-        start, self._used = self._used, self._used + math.prod(shape)
-        return jnp.zeros(shape) if self._normals is None else self._normals[start : self._used].reshape(shape)
+        return self._take(0, shape)
 
     def uniform(self, *shape: int) -> jax.Array:
-        return ndtr(self.normal(*shape))
+        return self._take(1, shape)
 
     def accepts(self, log_ratio: Array) -> jax.Array:
         """Metropolis's verdicts. NaN is refused."""

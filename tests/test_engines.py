@@ -9,11 +9,13 @@ from measures import fit
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import Predictive, Trace_ELBO
-from numpyro.infer.util import potential_energy
+from numpyro.infer.util import log_density, potential_energy
 from workloads import bands, scattered, studies
 
 import multistudy as ms
-from multistudy.inference.factor import SITES, Table
+from multistudy.factor.rows import standardised
+from multistudy.inference.factor import SITES, Source, Table, passes
+from multistudy.inference.factor.nuts import stand_ins
 from multistudy.inference.factor.rows import arrange
 from multistudy.inference.factor.steps import step
 
@@ -115,6 +117,22 @@ def test_guide_simulates_data_like_the_training_data():
     assert float(x.var()) == pytest.approx(arguments["x"].var(), rel=0.1)
 
 
+@pytest.mark.usefixtures("x64")
+def test_the_stand_ins_for_nuts_have_the_likelihood_of_the_rows():
+    result = fitted("mgp", "em")
+    table, counts = stand_ins(Source.of(standardised(result.data, result.scaling)))
+    assert len(table.x) < len(SMALL.x) / 2
+
+    def density(arguments):
+        keywords = arguments | {"integrate": True}
+        return float(
+            jax.jit(lambda at: log_density(result.model.program, (), keywords, at)[0])(estimate_as_sites(result))
+        )
+
+    few = result.solution.arguments(table) | {"counts": counts}
+    assert density(few) == pytest.approx(density(result.arguments), abs=1e-7)
+
+
 def test_condensed_rows_take_the_same_step():
     result = fitted("mgp", "vi")
     table, state = Table(*(result.arguments[name] for name in Table._fields)), result.solution.state
@@ -139,15 +157,26 @@ def test_svi_reaches_the_optimum_of_vi_in_fewer_passes(gaps):
     assert stochastic.solution.iterations < full.solution.iterations
 
 
-def test_one_compile_serves_other_values_and_study_sizes(caplog):
-    first, second = (bands(np.random.default_rng(seed), 120, 200, batches=3) for seed in (0, 1))
-    assert (np.bincount(first.study) != np.bincount(second.study)).any()
-    caplog.clear()
-    with jax.log_compiles():
-        for work in first, second:
-            result = fit(ms.FactorRegression(), work)
-            result.corrected()
-    assert len([record for record in caplog.records if record.message.startswith("Compiling")]) == 1
+def test_other_study_sizes_compile_nothing_and_other_numbers_of_rows_only_the_pass(caplog):
+    def compiled(seed, rows):
+        caplog.clear()
+        with jax.log_compiles():
+            fit(ms.FactorRegression(), bands(np.random.default_rng(seed), rows, 200, batches=3)).corrected()
+        return sum(record.message.startswith("Compiling") for record in caplog.records)
+
+    assert [compiled(0, 120), compiled(1, 120), compiled(2, 130)] == [3, 0, 1]
+
+
+@pytest.mark.parametrize("case", ["mom", "missing"])
+@pytest.mark.usefixtures("x64")
+def test_a_pass_without_the_unused_columns_gives_the_same_moments(case, monkeypatch):
+    result = fitted(case, "vi")
+    rows, state = arrange(standardised(result.data, result.scaling)), result.solution.state
+    whole, widths = passes.pass_over(rows, state), passes.widths_for(rows, state)
+    monkeypatch.setattr(passes, "COSTLY", 0)
+    assert passes.widths_for(rows, state) < widths
+    for a, b in zip(*map(jax.tree.leaves, (passes.pass_over(rows, state), whole)), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-9)
 
 
 def test_stopping_early_is_reported():

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..diagnostics.idata import FEATURE, Contents
+from ..inference.chains import pooled
 from ..inference.factor import SHARED, SPECIFIC
 from .draws import standard
 from .results import FactorFit
@@ -27,7 +28,7 @@ def contents(fit: FactorFit) -> Contents:
     draws, rng = standard(fit), np.random.default_rng(fit.options.seed)
     axes, (rows, rank) = draws.precision.shape[:2], (len(fit.data.x), fit.solution.state.ranks[0])
     likelihood, scores = np.empty((np.prod(axes), rows)), np.empty((np.prod(axes), rows, rank))
-    for batch, own, density, belief in draws.pooled().rowwise(standardised(fit.data, fit.scaling)):
+    for batch, own, density, belief in pooled(draws).rowwise(standardised(fit.data, fit.scaling)):
         drawn = belief.mean if axes == (1, 1) else belief.draw(rng.standard_normal(belief.mean.shape))
         likelihood[batch, own], scores[batch, own] = density, drawn[..., :rank]
     likelihood -= fit.scaling.jacobian(fit.data)

@@ -8,6 +8,7 @@ import pandas as pd
 from ..base import interval
 from ..data import DataError
 from ..data.columns import Names, find
+from ..inference.chains import pooled
 from ..inference.factor import SHARED, SPECIFIC
 from .results import FactorFit
 
@@ -17,8 +18,7 @@ MOST_VARIABLES = 2000  # in one table of covariances
 def _pooled(fit: FactorFit, name: str) -> np.ndarray:
     if fit.solution.point:
         raise ValueError("'em' gives a point estimate. For intervals, fit with 'vi' or 'gibbs' and a proper prior.")
-    values = fit.draws[name] if name in fit.draws else fit.idata["posterior"][name].to_numpy()
-    return values.reshape(len(values) * values.shape[1], *values.shape[2:])
+    return pooled(fit.draws[name] if name in fit.draws else fit.idata["posterior"][name].to_numpy())
 
 
 def intervals(fit: FactorFit, name: str, probability: float) -> pd.DataFrame:

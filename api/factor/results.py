@@ -14,6 +14,7 @@ from ..base import Fit, NewRows, cached_table
 from ..data.columns import Names
 from ..data.scaling import Scaling
 from ..describing import Description
+from ..diagnostics.checks import CONTINUOUS, CheckPlan
 from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, with_spare_columns
 from ..inference.loop import Budget
 from ..models import FactorModel
@@ -73,9 +74,10 @@ class FactorFit(Fit):
         return tables
 
     def row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
-        tables = {"scores": self.scores(new), "corrected": self.corrected(new)}
+        rows = self.applied(new)
+        tables = {"scores": rows.scores(), "corrected": rows.corrected()}
         if self.model.counts[1] != 0:
-            tables["specific_scores"] = pd.concat(self.specific_scores(new), names=["study"])
+            tables["specific_scores"] = pd.concat(rows.specific_scores(), names=["study"])
         return tables
 
     # Parameters
@@ -289,6 +291,22 @@ class FactorFit(Fit):
         from .idata import contents
 
         return contents(self)
+
+    def check_plan(self, rng: np.random.Generator) -> CheckPlan:
+        most = int(np.clip(200 // len(self.data.studies) ** 0.5, 10, 60))
+        return CheckPlan(CONTINUOUS, np.sort(rng.permutation(np.flatnonzero(self.modelled))[:most]))
+
+    @property
+    def density(self) -> str:
+        return "a Normal density"
+
+    @property
+    def against_loo(self) -> str | None:
+        return "is a point estimate" if self.solution.point else None
+
+    @property
+    def modelled(self) -> np.ndarray:
+        return self.scaling.modelled
 
     def prior_draws(self, size: int) -> drawing.Draws:
         return drawing.prior_draws(self, size)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from ..data import DataError, Studies
 from ..data.census import Share
 from ..data.scaling import Scaling
 from ..data.shapes import MOST_CELLS
+from ..inference.chains import pooled
 from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, Source, Table, solve_study
 from ..inference.factor.sources import runs
 from .factors import Factors, oriented
@@ -73,6 +74,7 @@ class Applied:
     fit: "FactorFit"
     data: Studies
     scaling: Scaling  # with a centre for each of the data's studies
+    _unseen: dict[tuple[int, int], Solution] = field(default_factory=dict)  # by the known solution's id, and study
 
     def _pieces(self, solution: Solution) -> Iterator[Piece]:
         # Rows on disk come in the file's order. They are the training rows, so their studies are known.
@@ -89,9 +91,10 @@ class Applied:
             else:
                 table = self._table(batch := whole.subset(whole.study == s), 0)
                 varies = np.fmax.reduce(batch.x) > np.fmin.reduce(batch.x)
-                with jax.enable_x64(True):
-                    found = solve_study(solution, table, fit.options.seed)
-                measured = ~np.isnan(table.x).all(0)
+                if (id(solution), s) not in self._unseen:
+                    with jax.enable_x64(True):
+                        self._unseen[id(solution), s] = solve_study(solution, table, fit.options.seed)
+                found, measured = self._unseen[id(solution), s], ~np.isnan(table.x).all(0)
                 (own,) = oriented(found, SPECIFIC)
                 noise = np.where(measured, 1 / found.state.precision[0], fit.standard_noise[1])
             for rows in parts:
@@ -162,7 +165,7 @@ class Applied:
         from .draws import standard
 
         fit, result = self.fit, np.empty(len(self.data.x))
-        draws = standard(fit).pooled() if fit.solution.sampled else None
+        draws = pooled(standard(fit)) if fit.solution.sampled else None
         for piece in self._pieces(fit.predictive_solution):
             if draws is not None and piece.solution is fit.solution:
                 each = draws.log_likelihood(piece.table)

@@ -14,9 +14,11 @@ from ..base import Fit, NewRows, cached_table, interval
 from ..data.answers import binary
 from ..data.errors import DataError, listing
 from ..describing import Description
+from ..diagnostics.checks import BINARY, CheckPlan
+from ..inference.chains import pooled
 from ..inference.ising import Posterior, program_arguments
 from ..models import MultiIsing
-from ..models.binary import symmetric
+from ..models.binary import MAX_EXACT, symmetric
 
 if TYPE_CHECKING:
     from ..diagnostics.idata import Contents
@@ -64,7 +66,7 @@ class GraphFit(Fit):
     @property
     def _couplings(self) -> np.ndarray:
         """(draw, S, edge)"""
-        return self.posterior.draws.coupling.reshape(-1, *self.posterior.probability.shape)
+        return pooled(self.posterior.draws.coupling)
 
     def _by_edge(self, studies: dict[str, pd.Index], columns: dict[str, np.ndarray]) -> pd.DataFrame:
         """A long table, with a row for each edge within each entry of `studies`."""
@@ -205,6 +207,19 @@ class GraphFit(Fit):
         from .draws import contents
 
         return contents(self)
+
+    def check_plan(self, rng: np.random.Generator) -> CheckPlan:
+        plan = CheckPlan(BINARY, np.arange(items := len(self.data.variables)))
+        # With many items, each simulated row needs its own run of sweeps.
+        return plan if items <= MAX_EXACT else plan._replace(most_rows=max(200_000 // items**2, 30))
+
+    @property
+    def density(self) -> str:
+        return f"the {self.likelihood} likelihood"
+
+    @property
+    def against_loo(self) -> str | None:
+        return None if self.posterior.exact and self.method != "vi" else "has only approximate draws"
 
     def prior_draws(self, size: int) -> dict[str, np.ndarray]:
         from .draws import named

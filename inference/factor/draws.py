@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from ..chains import WATCHED
@@ -36,10 +35,6 @@ class Draw(NamedTuple):
             return tuple(block[..., :rank, :] for block, rank in zip(blocks, (shared, specific), strict=False))
 
         return Draw(self.weights[:SHARED] + cut(self.weights[SHARED:]), self.precision, cut(self.included))
-
-    def pooled(self) -> "Draw":
-        """With the axes of chain and draw as one."""
-        return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), self)
 
     def invariants(self) -> np.ndarray:
         """Quantities (draw, …) that no rotation, order or sign of the factors changes, for a spread of variables.

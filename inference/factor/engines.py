@@ -34,24 +34,25 @@ def solve(
     devices: Sequence[Any] | None = None,
 ) -> Solution:
     """Find the numbers of factors, and then fit to convergence. From a `start`, factors can only be dropped."""
-    tolerance, point, stream = options.tolerance or TOLERANCE[method], method == "em", None
+    tolerance, point, elsewhere = options.tolerance or TOLERANCE[method], method == "em", None
     apart = devices is not None or (source.streams and method == "svi")
     if not apart or source.condensable:
         moves, rows = _prepare(model, source, options.seed, condense=apart or method != "svi")
     else:
         sample = sample_of(source, options.seed)
-        rows, stream = streamed(source, sample) if method == "svi" else (sharded(source, devices or ()), None)
-        moves = Moves(model, rows.totals(), arrange(sample, condense=False), np.random.default_rng(options.seed))
+        rows, elsewhere = streamed(source, sample) if method == "svi" else sharded(source, devices or ())
+        moves = Moves(model, rows, arrange(sample, condense=False), np.random.default_rng(options.seed))
     # A posterior mode can't weigh one rank against another, so EM takes its ranks from the ELBO.
     budget = Budget(options.max_iterations, options.progress)
-    search = Search(moves, partial(step, model, model.flat, rows), budget, options.accelerate or method == "svi")
+    accelerate = options.accelerate or method == "svi"
+    search = Search(moves, partial(step, model, model.flat, rows, elsewhere=elsewhere), budget, accelerate)
     if method == "svi" and not rows.condensed:
-        minibatches = partial(stochastic_step, model, jax.device_put(rows), stream, options.batch_size, moves.rng)
+        minibatches = partial(stochastic_step, model, jax.device_put(rows), elsewhere, options.batch_size, moves.rng)
         search = replace(search, step=minibatches, window=2)
     mode = point and not model.flat
     state = moves.resume(start) if start else _as_point(search.run()) if mode else search.run().state
     if mode:
-        search = replace(search, step=partial(step, model, True, rows))
+        search = replace(search, step=partial(step, model, True, rows, elsewhere=elsewhere))
     return _solution(search, search.settle(state, tolerance=tolerance, bar=-np.inf if mode else 0.0), point)
 
 
@@ -84,7 +85,7 @@ def solve_study(known: Solution, table: Table, seed: int = 0) -> Solution:
 def _prepare(model: FactorModel, source: Source, seed: int, condense: bool) -> tuple[Moves, Rows]:
     """The rows on the device, and moves that read them from NumPy. On a CPU the two share their memory."""
     rows = jax.device_put(arrange(source, condense))
-    return Moves(model, rows.totals(), jax.tree.map(np.asarray, rows), np.random.default_rng(seed)), rows
+    return Moves(model, rows, rows, np.random.default_rng(seed)), rows
 
 
 def _as_point(fit: Candidate) -> State:

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 
 from ...models import Prior
 from ...models.arrays import Array
+from .moments import Moments
 from .rows import Rows
-from .scores import Moments
 from .state import SHARED, SPECIFIC, Block, State
 from .updates import Sweep, pool
 

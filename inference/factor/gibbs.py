@@ -13,10 +13,12 @@ from ...models.beliefs import Gamma
 from ...models.variates import Variates
 from .draws import Draw
 from .orbits import exchange, rescale, rotate, shear
+from .passes import Jitter, expect
 from .rows import Rows
-from .scores import Jitter, expect
 from .state import SHARED, State, priors_of
 from .updates import residual_squares, sweep_block, update_noise
+
+TRIES = 13  # at a Gamma variate, so that all fail with a chance below rounding
 
 
 class Chain(NamedTuple):
@@ -79,7 +81,8 @@ def _jitter(variates: Variates, rows: Rows, width: int) -> Jitter:
     hidden = None
     if rows.condensed:
         freedom = (rows.sizes - jnp.diff(rows.bounds))[:, None] - jnp.arange(width)
-        squares = jax.random.chisquare(jax.random.fold_in(variates.key, 2), freedom.clip(1))
+        tries, valid = variates.gamma(freedom.clip(1) / 2, TRIES, *freedom.shape)
+        squares = 2 * tries.sum(0, where=valid & (valid.cumsum(0) == 1))  # the first success
         below = jnp.tril(variates.normal(len(freedom), width, width), -1)
         hidden = (below + jnp.sqrt(squares)[:, None] * jnp.eye(width)) * (freedom > 0)[:, None]  # Bartlett's root
     return Jitter(variates.normal(len(rows.x), width), hidden)

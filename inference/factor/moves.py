@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from ...models import FactorModel
@@ -46,8 +47,9 @@ class Moves:
 
     def __init__(self, model: FactorModel, rows: Rows, sample: Rows, rng: np.random.Generator) -> None:
         """`rows` need hold only the totals. Guesses come from `sample`, which is all of them if they are at hand."""
-        self.model, self.rows, self.sample, self.rng = model, rows, sample, rng
-        self.limits = limits_of(model, np.asarray(rows.sizes, int), rows.squares.shape[1], rows.design.shape[1] - 1)
+        self.model, self.rng = model, rng
+        self.rows, self.sample = jax.tree.map(np.asarray, (rows.totals(), sample))
+        self.limits = limits_of(model, np.asarray(rows.sizes, int), rows.squares.shape[1], rows.terms)
 
     def room(self, state: State, index: int) -> np.ndarray:
         """How many more columns each copy of a block may take."""

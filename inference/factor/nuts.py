@@ -14,15 +14,31 @@ from ..chains import Plan, Run, run_chains
 from ..options import Options
 from .draws import Draw, laid_out
 from .solution import Solution
-from .sources import Source
+from .sources import Source, Table
 from .state import SHARED, SITES, State
 
 PLAN = Plan(warmup=500, first=1000, most=1000)
 
 
+def stand_ins(source: Source) -> tuple[Table, np.ndarray]:
+    """Fewer rows with the same likelihood as complete data, and how many each stands for.
+
+    The likelihood reads only each study's means and covariances. Two rows on each principal axis have those.
+    """
+    (x, _, covariates), parts = source.whole(), []
+    for s in range(len(source.sizes)):
+        own = np.c_[covariates[source.study == s], x[source.study == s]]
+        values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(own.T, bias=True)))
+        reach = (vectors * np.sqrt(len(values) * values.clip(0))).T
+        parts.append(own.mean(0) + np.r_[reach, -reach])
+    study, (covariates, x) = np.arange(len(parts)).repeat(len(parts[0])), np.hsplit(np.vstack(parts), [source.terms])
+    return Table(x, study, covariates), source.sizes[study] / len(parts[0])
+
+
 def run_nuts(solution: Solution, source: Source, starts: Sequence[State], options: Options) -> tuple[Run, np.ndarray]:
     """The run, and which of its draws diverged. Under a spike-and-slab prior, `included` holds probabilities."""
-    keywords = solution.arguments(source.whole())
+    table, counts = stand_ins(source) if source.condensable else (source.whole(), None)
+    keywords = solution.arguments(table) | {"counts": counts}
     data = tuple(keywords.pop(name) for name in ("covariates", "x", "observed"))
 
     def program(covariates: Any, x: Any, observed: Any) -> None:

@@ -16,8 +16,8 @@ from jax.scipy.linalg import solve_triangular
 from ...models import Prior
 from ...models.arrays import Array, reordered
 from ...models.variates import Variates
+from .moments import Moments
 from .rows import Rows
-from .scores import Moments
 from .state import SHARED, Block, State
 from .updates import pool
 

@@ -17,7 +17,7 @@ def principal_axes(rows: Rows, least: int, most: int, rng: np.random.Generator) 
     also re-estimates every variable's noise and weights it accordingly.
     """
     x, seen = np.asarray(rows.x, np.float32)[: rows.bounds[-1]], rows.counts.sum(0)
-    freedom = max(float(rows.sizes.sum()) - len(rows.sizes) - rows.design.shape[1] + 1, 1.0)
+    freedom = max(float(rows.sizes.sum()) - len(rows.sizes) - rows.terms, 1.0)
     share = seen / rows.sizes.sum()  # zeros stand for missing cells, and shrink the products by this
     total = np.maximum(rows.squares.sum(0) / freedom, 1e-12)
     # In real data nearly every direction passes the edge, if variables are many. The search can add more.

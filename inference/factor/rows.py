@@ -11,8 +11,7 @@ import numpy as np
 from ...models.arrays import Array
 from .sources import Source, Table, runs
 
-AXIS = "rows"  # of the mesh of devices
-TILE = 2**19  # cells
+TILE = 5 * 2**18  # cells, or 10 MB
 
 
 @jax.tree_util.register_dataclass
@@ -31,20 +30,20 @@ class Rows:
     sizes: Array  # (S,) rows in the original data
     counts: Array  # (S, p) observed cells, or (S, 1) when none is missing
     squares: Array  # (S, p) sums of squares
+    terms: int = field(metadata={"static": True})  # C
     height: int = field(metadata={"static": True})
     condensed: bool = field(metadata={"static": True})
-    mesh: Any = field(default=None, metadata={"static": True})  # if each of several devices has `tiles` of its own
 
     @property
     def tiles(self) -> tuple[Any, ...]:
         return self.x, self.design, self.observed, self.bounds
 
     def with_tiles(self, tiles: tuple[Any, ...]) -> "Rows":
-        return replace(self, **dict(zip(("x", "design", "observed", "bounds"), tiles, strict=True)), mesh=None)
+        return replace(self, **dict(zip(("x", "design", "observed", "bounds"), tiles, strict=True)))
 
     def totals(self) -> "Rows":
-        """Without the tiles, in NumPy arrays."""
-        return jax.tree.map(np.asarray, self.with_tiles((np.zeros(0), np.zeros((0, self.design.shape[1])), None, None)))
+        """Without the tiles. What is compiled for these serves any number of rows."""
+        return replace(self.with_tiles((None,) * 4), height=0, condensed=False)
 
     def average(self, precision: Array, values: Array) -> Array:
         """Σ_j τ_sj values_skj over the cells that an average row of each study has, (S, K)."""
@@ -63,9 +62,14 @@ class Rows:
         return (slice(start, stop) for start, stop in pairwise(np.asarray(self.bounds)))
 
 
-def tile_height(rows: int, studies: int, variables: int) -> int:
+def among(values: Array, gapped: Array) -> Array:
+    """The part of `values` (…, p) that belongs to the `gapped` variables."""
+    return values if len(gapped) == values.shape[-1] else values[..., gapped]
+
+
+def tile_height(rows: int, studies: int, variables: int, complete: bool) -> int:
     """Tall enough for fast products, and short enough to stay in the cache and that a study's last wastes little."""
-    typical, most = -(-rows // studies), np.clip(TILE // variables, 128, 256)
+    typical, most = -(-rows // studies), np.clip(TILE // variables, 32, 256) if complete else 128
     return int(max(-(-typical // max(-(-typical // most), min(studies, 2))), min(2 * typical, 24)))
 
 
@@ -77,16 +81,13 @@ def arrange(source: Source | Table, condense: bool = True) -> Rows:
     )
 
 
-def lay_out(source: Source, chunks: Iterable[tuple[int, Table]], part: range, room: int = 0, height: int = 0) -> Rows:
+def lay_out(source: Source, chunks: Iterable[tuple[int, Table]], part: range, room: int = 0) -> Rows:
     """Sort the `chunks` that make up `part` of the source into arrays with `room` for so many rows."""
     study, (studies, variables) = source.study[part.start : part.stop], source.counts.shape
     sizes = np.bincount(study + 1, minlength=studies + 1)
     place, bounds = np.argsort(np.argsort(study, kind="stable")) - sizes[0], np.r_[0, sizes[1:].cumsum()]
-    height = height or tile_height(bounds[-1], studies, variables)
-    x, design = (
-        _aligned_zeros((room or bounds[-1]) + height, variables),
-        np.zeros(((room or bounds[-1]) + height, 1 + source.terms)),
-    )
+    height = tile_height(room := room or bounds[-1], studies, variables, source.complete)
+    x, design = _aligned_zeros(room + height, variables), np.zeros((room + height, 1 + source.terms))
     observed = None if source.complete else np.zeros(x.shape, bool)
     for start, table in chunks:
         target = place[start - part.start : start - part.start + len(table.x)]
@@ -115,7 +116,7 @@ def condensed(source: Source) -> Rows:
     axes, room = (vectors * np.sqrt(values.clip(0))[:, None]).mT, studies * (known + variables)
     # The symmetric root doesn't depend on the eigenvectors' signs. A small study needs no more rows than it has.
     roots = [own[-n:] if n < len(own) else turn @ own for own, turn, n in zip(axes, vectors, source.sizes, strict=True)]
-    bounds, height = np.r_[0, np.cumsum([len(root) for root in roots])], tile_height(room, studies, variables)
+    bounds, height = np.r_[0, np.cumsum([len(root) for root in roots])], tile_height(room, studies, variables, True)
     design, x = np.hsplit(np.pad(np.vstack(roots), [(0, room + height - bounds[-1]), (0, 0)]), [known])
     return _rows(source, x, design, None, bounds, height, condensed=True)
 
@@ -129,7 +130,7 @@ def _rows(source: Source, x: Any, design: Any, observed: Any, bounds: np.ndarray
         intact = (counts == sizes[:, None]).all(0)
         gapped = np.sort(np.argsort(intact, kind="stable")[: max(64, 1 << int((~intact).sum() - 1).bit_length())])
     squares = np.stack([np.einsum("ij,ij->j", x[a:b], x[a:b]) for a, b in pairwise(bounds)])
-    return Rows(x, design, observed, gapped, bounds, sizes, counts, squares, height, condensed)
+    return Rows(x, design, observed, gapped, bounds, sizes, counts, squares, source.terms, height, condensed)
 
 
 def _aligned_zeros(rows: int, columns: int) -> np.ndarray:

@@ -7,16 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..chains import BLOCK, TRUSTED, Mixing, Plan, Run, room, run_chains, size_of
+from ..chains import BLOCK, TRUSTED, Mixing, Plan, Run, pooled, room, run_chains, size_of
 from ..options import Options
 from .draws import Draw
 from .gibbs import FactorGibbs
 from .nuts import run_nuts
+from .passes import pass_over
 from .rows import arrange
 from .solution import Sampled, Solution
 from .sources import Source
-from .state import SHARED, State, capacity
-from .steps import step
+from .state import SHARED, State, snug
 
 PLAN = Plan(warmup=200, first=500, most=10_000, enough=Mixing(r_hat=1.006, effective=1000))
 SHORT = Plan(warmup=BLOCK, first=250, most=250)  # to correct the guide
@@ -44,13 +44,10 @@ def corrected_draws(solution: Solution, source: Source, options: Options) -> Dra
 def _gibbs(solution: Solution, source: Source, starts: Sequence[State], options: Options, plan: Plan) -> Run:
     shared, specific = solution.state.ranks
     # The search leaves room to grow, which would only slow the sweeps.
-    widths = 1, source.terms, capacity(shared), capacity(max(specific))
-
-    def narrowed(state: State) -> State:
-        blocks = zip(state.blocks, widths, strict=True)
-        return state._replace(blocks=tuple(jax.tree.map(lambda leaf, k=k: leaf[:, :k], block) for block, k in blocks))
-
-    kernel, starts = FactorGibbs(solution.model), [narrowed(state) for state in starts]
+    kernel, starts = (
+        FactorGibbs(solution.model),
+        [s.narrowed(snug(shared), snug(max(specific))) for s in starts],
+    )
     run = run_chains(
         kernel, (arrange(source),), options, plan, Draw.invariants, starts=starts, later=solution.row_bytes(source)
     )
@@ -83,7 +80,7 @@ def _is_stuck(solution: Solution, draws: Draw) -> bool:
 
 def summarised(solution: Solution, source: Source, run: Run, sampled: Sampled) -> Solution:
     """The moments of a run whose draws have been aligned with `solution`."""
-    state, draws, included = solution.state, run.draws.pooled(), dict(solution.included)
+    state, draws, included = solution.state, pooled(run.draws), dict(solution.included)
 
     def widened(values: Any, index: int) -> np.ndarray:
         return np.pad(values, [(0, 0), (0, state.blocks[index].mean.shape[1] - values.shape[1]), (0, 0)])
@@ -93,7 +90,7 @@ def summarised(solution: Solution, source: Source, run: Run, sampled: Sampled) -
         state = state.with_block(index, block._replace(**moments))
     included |= {index: widened(drawn.mean(0), index) for index, drawn in enumerate(draws.included, SHARED)}
     state = state._replace(precision=draws.precision.mean(0))
-    gram = np.asarray(step(solution.model, False, jax.device_put(arrange(source)), state, state, 0.0).moments.gram)
+    gram = np.asarray(pass_over(jax.device_put(arrange(source)), state).gram)
     sound = sampled.mixing.meets(TRUSTED) and not (sampled.stuck or np.any(sampled.diverging))
     changes: dict[str, Any] = {"state": state, "included": included, "gram": gram, "iterations": run.sweeps}
     return replace(solution, **changes, converged=solution.converged and sound, approximation=None, sampled=sampled)

@@ -51,7 +51,7 @@ class Search:
         measured = np.broadcast_to(rows.counts > 0, rows.squares.shape).sum(1)
         ranks, heights = np.array([shared, *specific]), np.r_[rows.squares.shape[1], measured]
         loadings = (ranks * heights - ranks * (ranks - 1) // 2).sum()
-        return int(2 * measured.sum() + (rows.design.shape[1] - 1) * heights[0] + loadings)
+        return int(2 * measured.sum() + rows.terms * heights[0] + loadings)
 
     def run(self) -> Candidate:
         """Start from the spectrum, and take improvements until no move has one."""

@@ -1,7 +1,8 @@
 """Rows that don't fit on one device: sharded over several, or streamed in chunks. The engines need only their sums."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,11 +10,14 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .rows import AXIS, Rows, lay_out, tile_height
-from .scores import Moments, expect
+from .moments import Moments
+from .passes import expect_within, pass_over, widths_for
+from .rows import Rows, lay_out
 from .sources import Source, Table
 from .state import State
+from .steps import Pass
 
+AXIS = "rows"  # of the mesh of devices
 SAMPLE, LEAST = 2**22, 1000  # the cells, and the fewest rows, from which new factors are proposed
 
 
@@ -45,13 +49,13 @@ def sample_of(source: Source, seed: int) -> Source:
     return Source.of(Table(x, source.study[chosen], covariates))
 
 
-def sharded(source: Source, devices: Sequence[Any]) -> Rows:
-    """Each device lays out its own rows, in arrays of one shape."""
+def sharded(source: Source, devices: Sequence[Any]) -> tuple[Rows, Pass]:
+    """The totals, and a pass in which each device takes its own rows. All lay them out in arrays of one shape."""
     parts, room = device_rows(len(source.study), devices), -(-len(source.study) // len(devices))
     mesh = Mesh(np.array(sorted(devices, key=lambda device: (device.process_index, device.id))), (AXIS,))
-    height, tiles, squares = tile_height(room, *source.counts.shape), [], np.zeros(source.counts.shape)
+    tiles, squares = [], np.zeros(source.counts.shape)
     for device, part in parts.items():
-        rows = lay_out(source, source.read(part), part, room, height)
+        rows = lay_out(source, source.read(part), part, room)
         tiles.append(jax.device_put(rows.tiles, device))
         squares += rows.squares
 
@@ -59,32 +63,46 @@ def sharded(source: Source, devices: Sequence[Any]) -> Rows:
         shape = len(devices) * len(pieces[0]), *pieces[0].shape[1:]
         return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, PartitionSpec(AXIS)), list(pieces))
 
-    return replace(rows.with_tiles(jax.tree.map(joined, *tiles)), squares=source.total(squares, np.add), mesh=mesh)
+    spread = replace(rows.with_tiles(jax.tree.map(joined, *tiles)), squares=source.total(squares, np.add))
+
+    def moments(state: State) -> Moments:
+        whole = _summed(mesh, widths_for(spread, state), spread, jax.tree.map(np.asarray, state))
+        return jax.tree.map(np.asarray, whole)
+
+    return spread.totals(), moments
 
 
-def streamed(source: Source, sample: Source) -> tuple[Rows, Callable[[State], Moments]]:
-    """The whole data's totals on the `sample`'s tiles, and the function that sums moments over a pass."""
+@partial(jax.jit, static_argnames=("mesh", "widths"))
+def _summed(mesh: Mesh, widths: tuple[int, ...], rows: Rows, state: State) -> Moments:
+    def own(tiles: Any, rest: Rows, state: State) -> Moments:
+        return jax.lax.psum(expect_within(rest.with_tiles(tiles), state, widths), AXIS)
+
+    specs = PartitionSpec(AXIS), PartitionSpec(), PartitionSpec()
+    over_devices = jax.shard_map(own, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
+    return over_devices(rows.tiles, rows.with_tiles((None,) * 4), state)
+
+
+def streamed(source: Source, sample: Source) -> tuple[Rows, Pass]:
+    """The whole data's totals on the `sample`'s tiles, and a pass that reads the rows a chunk at a time."""
     room, squares = 0, 0.0
 
     def chunks() -> Any:
         for start, table in source.read(source.part):
-            size = max(room, len(table.x))
-            part = range(start, start + len(table.x))
-            yield lay_out(source, [(start, table)], part, size, tile_height(size, *source.counts.shape))
+            yield lay_out(source, [(start, table)], range(start, start + len(table.x)), max(room, len(table.x)))
 
     for chunk in chunks():
         room, squares = max(room, len(chunk.x) - chunk.height), squares + chunk.squares
 
     def moments(state: State) -> Moments:
-        whole: Any = None
+        whole = None
         for chunk in chunks():
-            part = jax.tree.map(np.asarray, _expect(chunk, state))  # waiting for each keeps just one in memory
-            whole = part if whole is None else jax.tree.map(np.add, whole, part)
-        return source.total(whole, np.add)
+            jax.block_until_ready(whole)  # each chunk is read while the one before is summed, and no sooner
+            whole = pass_over(chunk, state) if whole is None else _add(whole, pass_over(chunk, state))
+        return source.total(jax.tree.map(np.asarray, whole), np.add)
 
     everything = range(len(sample.study))
     rows = lay_out(source._replace(study=sample.study), sample.read(everything), everything)
     return replace(rows, squares=source.total(squares, np.add)), moments
 
 
-_expect = jax.jit(expect)
+_add = jax.jit(partial(jax.tree.map, jax.numpy.add))

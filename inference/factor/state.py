@@ -6,6 +6,7 @@ whether the studies share them. M is the length of u.
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -59,6 +60,11 @@ class State(NamedTuple):
     def with_block(self, index: int, block: Block) -> "State":
         return self._replace(blocks=(*self.blocks[:index], block, *self.blocks[index + 1 :]))
 
+    def narrowed(self, shared: int, specific: int) -> "State":
+        """With room for at most so many columns of loadings."""
+        blocks = zip(self.blocks, (None, None, shared, specific), strict=True)
+        return self._replace(blocks=tuple(jax.tree.map(itemgetter(np.s_[:, :k]), block) for block, k in blocks))
+
     def of_study(self, study: Any) -> tuple[Array, Array, Array]:
         """One study's weight means and variances (M, p), and its noise precisions (p,)."""
         xp = self.precision.__array_namespace__()
@@ -77,11 +83,17 @@ def capacity(count: int) -> int:
     return next(size for size in CAPACITIES if size >= count)
 
 
+def snug(count: int) -> int:
+    """Closer room, for work that is costly enough to repay more compiles."""
+    step = max(capacity(count) // 4, 2)
+    return -(-count // step) * step
+
+
 def empty_state(rows: Rows, noise: np.ndarray) -> State:
     """No factors, and the same `noise` variances in every study."""
     studies, variables = rows.squares.shape
     blocks = []
-    for shape in [(studies, 1), (1, rows.design.shape[1] - 1), (1, 0), (studies, 0)]:
+    for shape in [(studies, 1), (1, rows.terms), (1, 0), (studies, 0)]:
         zeros = np.zeros((*shape, variables))
         blocks.append(Block(zeros, zeros, np.ones(shape, bool), ()))
     return State(tuple(blocks), np.tile(1 / noise, (studies, 1)))
@@ -108,7 +120,8 @@ def extrapolate(state: State, anchor: State, momentum: Array | float) -> State:
     """Go on past `state`, away from `anchor`: in a line for weights, and in ratio for positive values."""
 
     def in_ratio(now: Array, before: Array) -> Array:
-        return now * jnp.clip(now / before, 0.5, 2.0) ** momentum
+        change = momentum * jnp.clip((now - before) / (now + before), -1 / 3, 1 / 3)
+        return now * (1 + change) / (1 - change)  # nearly (now / before) ** momentum, and far quicker
 
     blocks = tuple(
         now._replace(

@@ -1,7 +1,8 @@
 """One iteration of each engine: scores, then weights, then noise."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,13 @@ from ...models import FactorModel
 from ...models.arrays import Array
 from ...models.beliefs import Gamma
 from .expansion import expand
+from .moments import Moments
+from .passes import pass_over
 from .rows import Rows
-from .scores import Moments, expect
 from .state import State, extrapolate
 from .updates import NOISE_FLOOR, noise_objective, residual_squares, update_noise, update_weights
+
+Pass = Callable[[State], Moments]  # over rows that are not all on one device
 
 
 class Evidence(NamedTuple):
@@ -41,6 +45,12 @@ def maximise(
     model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool, frozen: bool = False
 ) -> Step:
     """Update everything but the scores, and evaluate the objective."""
+    objective, safe, bold, sweeps, noise = _update(model, rows.totals(), moments, origin, point, frozen)
+    return Step(objective, origin, safe, bold, moments, sweeps, noise)
+
+
+@partial(jax.jit, static_argnames=("model", "point", "frozen"))
+def _update(model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool, frozen: bool) -> Any:
     state, sweeps = update_weights(model, rows, moments, origin, point, frozen)
     squares = residual_squares(rows, moments, state)
     noise = update_noise(model, rows, squares)
@@ -54,18 +64,31 @@ def maximise(
     state = state._replace(precision=noise.mean)
     bold = expand(model.loading_prior, rows, moments, origin, state, sweeps)
     kept = {index: Evidence(s.a, s.b, s.columns.inclusion, s.cost) for index, s in sweeps.items()}
-    return Step(objective, origin, state, bold, moments, kept, noise)
+    return objective, state, bold, kept, noise
 
 
-@partial(jax.jit, static_argnames=("model", "point", "frozen"))
+@partial(jax.jit, static_argnames="flat")
+def _origin(flat: bool, state: State, anchor: State, momentum: float) -> State:
+    origin = extrapolate(state, anchor, momentum)
+    return origin._replace(precision=origin.precision.clip(max=1 / NOISE_FLOOR)) if flat else origin
+
+
 def step(
-    model: FactorModel, point: bool, rows: Rows, state: State, anchor: State, momentum: float, frozen: bool = False
+    model: FactorModel,
+    point: bool,
+    rows: Rows,
+    state: State,
+    anchor: State,
+    momentum: float,
+    frozen: bool = False,
+    elsewhere: Pass | None = None,
 ) -> Step:
     """Coordinate ascent on the ELBO or, with `point`, EM on the program's log density.
 
-    With `frozen`, the weights that studies share stay as they are.
+    With `frozen`, the weights that studies share stay as they are. With a pass over rows that are
+    `elsewhere`, only the totals of `rows` are read. The pass is compiled apart from the other updates,
+    which take most of that time and so are compiled once for any number of rows.
     """
-    origin = extrapolate(state, anchor, momentum)
-    if model.flat:
-        origin = origin._replace(precision=origin.precision.clip(max=1 / NOISE_FLOOR))
-    return maximise(model, rows, expect(rows, origin), origin, point, frozen)
+    origin = _origin(model.flat, state, anchor, momentum)
+    moments = elsewhere(origin) if elsewhere else pass_over(rows, origin)
+    return maximise(model, rows, moments, origin, point, frozen)

@@ -7,7 +7,6 @@ full pass, measured on the same minibatch, so that its noise vanishes as the fit
 full passes also give the exact ELBO, by which the fitting loop guards and stops.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -17,21 +16,20 @@ import numpy as np
 
 from ...models import FactorModel
 from ...models.arrays import Array
+from .moments import Moments
+from .passes import pass_over
 from .rows import Rows, tile_height
-from .scores import Moments, expect
-from .state import State, extrapolate
-from .steps import Step, maximise, step
+from .state import State
+from .steps import Pass, Step, maximise, step
 
 RATE = 0.5  # the natural-gradient step size
 MAX_STEPS = 12  # between two full passes
-
-_extrapolate, _maximise = jax.jit(extrapolate), jax.jit(maximise, static_argnames=("model", "point"))
 
 
 def stochastic_step(
     model: FactorModel,
     rows: Rows,
-    stream: Callable[[State], Moments] | None,
+    stream: Pass | None,
     batch_size: int,
     rng: np.random.Generator,
     state: State,
@@ -42,43 +40,34 @@ def stochastic_step(
 
     With a `stream` to make that pass, `rows` holds only a sample, and the minibatches come from it.
     """
-    if stream is None:
-        full = step(model, False, rows, state, anchor, momentum)
-    else:
-        origin = _extrapolate(state, anchor, momentum)
-        full = _maximise(model, rows, stream(origin), origin, False)
+    full = step(model, False, rows, state, anchor, momentum, elsewhere=stream)
     bounds, sizes = np.asarray(rows.bounds), np.asarray(rows.sizes)
     batch_size = min(batch_size, bounds[-1])
     # Every study is in every minibatch, and one array length serves whatever their sizes.
     quota = np.ceil(batch_size * sizes / sizes.sum()).astype(int)
-    height = tile_height(batch_size, *rows.squares.shape)
+    height = tile_height(batch_size, len(sizes), rows.x.shape[1], rows.observed is None)
     owner = np.resize(np.repeat(np.arange(len(sizes)), quota), batch_size + len(sizes) + height)
     moments, state = full.moments, full.bold
     for _ in range(min(-(-int(sizes.sum()) // batch_size), MAX_STEPS)):
-        chosen = rng.integers(bounds[owner], bounds[owner + 1])
-        moments, state = _descend(model, height, rows, chosen, quota, full.origin, full.moments, moments, state)
+        batch = _minibatch(rows, rng.integers(bounds[owner], bounds[owner + 1]), quota, height)
+        moments = _average(moments, full.moments, pass_over(batch, state), pass_over(batch, full.origin), sizes / quota)
+        state = maximise(model, rows, moments, state, False).safe
     return full._replace(bold=state)
 
 
-@partial(jax.jit, static_argnames=("model", "height"))
-def _descend(
-    model: FactorModel,
-    height: int,
-    rows: Rows,
-    chosen: Array,
-    quota: Array,
-    origin: State,
-    exact: Moments,
-    moments: Moments,
-    state: State,
-) -> tuple[Moments, State]:
+@partial(jax.jit, static_argnames="height")
+def _minibatch(rows: Rows, chosen: Array, quota: Array, height: int) -> Rows:
     x, design, observed = jax.tree.map(lambda part: part[chosen], (rows.x, rows.design, rows.observed))
     bounds = jnp.cumulative_sum(quota, include_initial=True)
-    batch = replace(rows, x=x, design=design, observed=observed, bounds=bounds, height=height)
+    return replace(rows, x=x, design=design, observed=observed, bounds=bounds, height=height)
+
+
+@jax.jit
+def _average(running: Moments, full: Moments, now: Moments, before: Moments, weights: Array) -> Moments:
+    """Move the `running` moments towards the `full` pass's, plus their change since then on a minibatch."""
 
     def average(running: Array, full: Array, now: Array, before: Array) -> Array:
-        change = ((now - before).T * (rows.sizes / quota)).T if now.ndim else 0.0  # the cost moves nothing
+        change = ((now - before).T * weights).T if now.ndim else 0.0  # the cost moves nothing
         return (1 - RATE) * running + RATE * (full + change)
 
-    moments = jax.tree.map(average, moments, exact, expect(batch, state), expect(batch, origin))
-    return moments, maximise(model, rows, moments, state, False).safe
+    return jax.tree.map(average, running, full, now, before)

@@ -11,8 +11,8 @@ from ...models.arrays import Array
 from ...models.beliefs import Gamma
 from ...models.priors import Column
 from ...models.variates import Variates
+from .moments import Moments
 from .rows import Rows
-from .scores import Moments
 from .state import EFFECTS, SHARED, State, priors_of
 
 NOISE_FLOOR = 1e-4  # of a standardised variable, under maximum likelihood
@@ -56,7 +56,9 @@ def sweep_block(
         return b, jax.tree.map(lambda part: jnp.where(block.active[:, k], part.T, 0.0).T, column)
 
     def store(k: Array, done: tuple[Array, Column]) -> tuple[Array, Column]:
-        return jax.tree.map(lambda whole, part: whole.at[:, k].set(part), done, update(k, done[1].mean))
+        return jax.tree.map(
+            lambda whole, part: jax.lax.dynamic_update_index_in_dim(whole, part, k, 1), done, update(k, done[1].mean)
+        )
 
     zeros = jnp.zeros_like(a)
     blank = Column(block.mean, zeros, zeros, zeros, zeros, jnp.zeros(block.active.shape))

@@ -12,7 +12,7 @@ from ..chains import ROOM, TRUSTED, WATCHED, Mixing, Plan, Run, run_chains
 from ..loop import Budget
 from ..options import Options
 from .answers import Answers, schedule
-from .gibbs import Draw, IsingGibbs
+from .gibbs import Draw, IsingGibbs, dispersed
 from .nuts import run_nuts
 from .posterior import Posterior, program_arguments
 from .vi import SETTLING, Approximation, approximate, pattern_scores
@@ -61,19 +61,16 @@ def fit_gibbs(model: MultiIsing, answers: Answers, options: Options) -> Posterio
     items = answers.centre.shape[1]
     rounds = schedule(items, model.is_exact(items), np.asarray(q.probability).max(0) > 0.04)
     later = 8 * int(answers.counts.sum()) + q.evidence.size  # each row's likelihood, and each indicator
-    watch = _watched(q.probability)
-    run = run_chains(IsingGibbs(model), (answers, q, rounds), options, PLAN, watch, _mixing, later=later)
+    watch, rng = _watched(q.probability), np.random.default_rng(options.seed)
+    starts = [dispersed(q, rng) for _ in range(options.chains)]
+    run = run_chains(IsingGibbs(model), (answers, q, rounds), options, PLAN, watch, _mixing, starts, later)
     return _sampled(model, answers, run)
 
 
 def fit_nuts(model: MultiIsing, answers: Answers, options: Options) -> Posterior:
-    if not model.is_exact(answers.centre.shape[1]):
-        _, answers = _rough_fit(model, answers, options)
-    chains, draws, warmup = options.chains, options.draws or 1000, 500 if options.warmup is None else options.warmup
-    options.progress(f"{warmup:,} warm-up steps and {draws:,} draws in {chains} chains")
-    result, diverging = run_nuts(model, program_arguments(model, answers), chains, draws, warmup, options.seed)
-    mixing = _mixing(_watched((result.coupling != 0).mean((0, 1)))(result))
-    return _sampled(model, answers, Run(result, draws, mixing), diverging)
+    q, answers = _rough_fit(model, answers, options)
+    run, diverging = run_nuts(model, program_arguments(model, answers), options, _watched(q.probability), _mixing)
+    return _sampled(model, answers, run, diverging)
 
 
 def _watched(probability: Any) -> Callable[[Draw], np.ndarray]:

@@ -20,6 +20,7 @@ from ...models import MultiIsing
 from ...models.arrays import Array
 from ...models.binary import all_states
 from ...models.ising import centred_ising
+from ...models.variates import Variates
 from .answers import Answers, Schedule
 from .field import Field, lean_given, sparsity_error, weigh_link, weigh_sparsity
 from .likelihood import Line, Slab, laplace, likelihood_of, main_rounds
@@ -70,10 +71,20 @@ def _refresh(line: Line, current: Array, anchor: Array, prior: Slab, noise: Arra
     return jnp.where(accept, fresh, current), jnp.where(accept, new, old)
 
 
-def _noise(key: jax.Array, rounds: Array, groups: int) -> jax.Array:
+def _noise(variates: Variates, rounds: Array, groups: int) -> jax.Array:
     """For each round and parameter: a standard logistic and the log of a uniform for each group, and a uniform."""
-    u = jax.random.uniform(key, (len(rounds), 3, groups, rounds.shape[1]), minval=1e-30)
+    u = variates.uniform(len(rounds), 3, groups, rounds.shape[1])
     return jnp.stack([logit(u[:, 0]), jnp.log(u[:, 1]), u[:, 2]], 1)
+
+
+def dispersed(q: Approximation, rng: np.random.Generator) -> Draw:
+    """A start from the approximation, with twice its spread and with many more of the doubtful edges flipped."""
+    q = jax.tree.map(np.asarray, q)
+    main, slab = (rng.normal(f.mean, 2 * (f.precision**-0.5).clip(max=1)) for f in (q.main, q.slab))
+    yes, no = (np.clip(chance, 0, 1) ** (1 / 1.3) for chance in (q.probability, 1 - q.probability))
+    present = rng.random(slab.shape) * (yes + no) < yes
+    values: Any = main, present * slab, q.field._replace(links=0 * q.field.links)
+    return Draw(*values)
 
 
 @dataclass(frozen=True)
@@ -87,30 +98,27 @@ class IsingGibbs(MCMCKernel):
     model = None
 
     def init(self, rng_key: jax.Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any) -> Chain:
-        """Start from the approximation, with twice its spread and with many more of the doubtful edges flipped."""
+        """From the `Draw` in `init_params`, or else from the approximation's means."""
         answers, q, _ = model_args
-        key, *keys = jax.random.split(rng_key, 4)
-        main, slab = (
-            factor.mean + 2 * jax.random.normal(k, factor.mean.shape) * jax.lax.rsqrt(factor.precision).clip(max=1)
-            for factor, k in zip((q.main, q.slab), keys, strict=False)
-        )
-        present = jax.random.logistic(keys[2], slab.shape) < logit(q.probability.clip(0, 1)) / 1.3
-        unlinked = q.field._replace(links=0 * q.field.links)
-        return Chain(Draw(main, present * slab, unlinked), answers.z, jnp.zeros((), int), key)
+        return Chain(init_params or Draw(q.main.mean, q.coupling, q.field), answers.z, jnp.zeros((), int), rng_key)
 
     def sample(self, state: Chain, model_args: Any, model_kwargs: Any) -> Chain:
-        answers, q, plan = model_args
-        key, missing_key, graph_key, field_key = jax.random.split(state.key, 4)
+        (answers, q, plan), key = model_args, state.key
         if answers.missing is not None:
+            key, missing_key = jax.random.split(key)
             answers = impute(missing_key, answers._replace(z=state.z), state.draw.main, state.draw.coupling)
-        draw = self._graphs(graph_key, answers, q, plan, state)
-        return Chain(draw._replace(field=self._field(field_key, draw, answers.signs)), answers.z, state.sweeps + 1, key)
 
-    def _graphs(self, key: jax.Array, answers: Answers, q: Approximation, plan: Schedule, state: Chain) -> Draw:
+        def sweep(variates: Variates) -> Chain:
+            draw = self._graphs(variates, answers, q, plan, state)
+            draw = draw._replace(field=self._field(variates, draw, answers.signs))
+            return Chain(draw, answers.z, state.sweeps + 1, variates.key)
+
+        return Variates.supply(key, sweep)
+
+    def _graphs(self, variates: Variates, answers: Answers, q: Approximation, plan: Schedule, state: Chain) -> Draw:
         (groups, items), prior, draw = answers.centre.shape, self.graphs.prior, state.draw
         exact, ends = self.graphs.is_exact(items), jnp.asarray(np.triu_indices(items, 1))
         likelihood, log_prior = likelihood_of(exact, answers), draw.field.log_table(groups)
-        main_key, edge_key = jax.random.split(key)
 
         def update_main(done: tuple[jax.Array, jax.Array], turn: tuple[Array, Array]) -> tuple[Any, None]:
             (table, main), (which, noise) = done, turn
@@ -121,7 +129,7 @@ class IsingGibbs(MCMCKernel):
         place = jnp.arange(len(plan.every))
         cold = (state.sweeps * (plan.rounds - plan.hot_rounds) + place - plan.hot_rounds) % len(place)
         rounds = jnp.where(place[:, None] < plan.hot_rounds, plan.hot, jnp.asarray(plan.every)[cold])
-        noise = _noise(edge_key, rounds, groups)
+        noise = _noise(variates, rounds, groups)
 
         def update_edges(turn: Array, done: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             (table, coupling), which = done, rounds[turn]
@@ -134,34 +142,33 @@ class IsingGibbs(MCMCKernel):
 
         table = likelihood.table(centred_ising(draw.main, draw.coupling, answers.centre))
         mains = main_rounds(exact, items)
-        (table, main), _ = jax.lax.scan(update_main, (table, draw.main), (mains, _noise(main_key, mains, groups)))
+        (table, main), _ = jax.lax.scan(update_main, (table, draw.main), (mains, _noise(variates, mains, groups)))
         _, coupling = jax.lax.fori_loop(0, plan.rounds, update_edges, (table, draw.coupling))
         return Draw(main, coupling, draw.field)
 
-    def _field(self, key: jax.Array, draw: Draw, signs: Array) -> Field:
+    def _field(self, variates: Variates, draw: Draw, signs: Array) -> Field:
         """Each update picks among fresh candidates and the current value, which leaves its conditional invariant."""
         prior, field, (groups, edges) = self.graphs.prior, draw.field, draw.coupling.shape
         patterns = 2 ** jnp.arange(groups)[::-1] @ (draw.coupling != 0)
         frequencies = jnp.bincount(patterns, length=2**groups) / edges
-        lean_key, shift_key, pick_key, link_key = jax.random.split(key, 4)
         mean, variance = lean_given(prior, signs, draw.coupling != 0, draw.coupling)
-        field = field._replace(lean=mean + jnp.sqrt(variance) * jax.random.normal(lean_key))
+        field = field._replace(lean=mean + jnp.sqrt(variance) * variates.normal())
 
         def belief(_: jax.Array, ratio: jax.Array) -> jax.Array:
             return ratio[patterns]
 
         # Candidates scatter about a hidden centre, from which the current value is one more draw.
-        scatter = 2 * sparsity_error(prior, frequencies, edges) * jax.random.normal(shift_key, (CANDIDATES,))
+        scatter = 2 * sparsity_error(prior, frequencies, edges) * variates.normal(CANDIDATES)
         shifts = scatter - scatter[0]
         weights = weigh_sparsity(prior, field, belief, groups, shifts)
-        chosen = _pick(weights, jax.random.uniform(pick_key, field.sparsity.shape))
+        chosen = _pick(weights, variates.uniform(len(field.sparsity)))
         field = field._replace(sparsity=field.sparsity + shifts[chosen])
         if not (self.graphs.linked and groups > 1):
             return field
 
         # A quarter of the candidates are no link. The others are wider than the prior, as strong links are rare in it.
         rate = prior.link_rate / 2.5
-        uniforms = jax.random.uniform(link_key, (len(field.links), CANDIDATES), minval=1e-4)
+        uniforms = 1e-4 + (1 - 1e-4) * variates.uniform(len(field.links), CANDIDATES)
         fresh = (-jnp.log(uniforms[:, 1:] / 0.75) / rate).clip(0)
 
         def update_link(pair: Array, field: Field) -> Field:

@@ -1,5 +1,7 @@
 """NumPyro's NUTS on the program, with its indicators flipped one at a time. It uses nothing but the program."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,27 +9,35 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.special import logit
-from numpyro.infer import MCMC, NUTS, HMCGibbs
+from numpyro.infer import NUTS, HMCGibbs
 from numpyro.infer.util import log_density
 
 from ...models import MultiIsing
 from ...models.arrays import Array
+from ..chains import Plan, Run, run_chains
+from ..options import Options
 from .field import Field
 from .gibbs import Draw
 
+PLAN = Plan(warmup=500, first=1000, most=1000)
+
+
+class _Kernel(HMCGibbs):
+    default_fields = ("z", "hmc_state.diverging")
+
 
 def run_nuts(
-    model: MultiIsing, arguments: dict[str, Any], chains: int, draws: int, warmup: int, seed: int
-) -> tuple[Draw, np.ndarray]:
-    """The draws, (chain, draw, …), and which of them diverged."""
-    groups = arguments["z"].shape[1]
+    model: MultiIsing, arguments: dict[str, Any], options: Options, watch: Callable[[Draw], np.ndarray], judge: Any
+) -> tuple[Run, np.ndarray]:
+    """The run, and which of its draws diverged."""
+    program, groups = partial(model.program, **arguments), arguments["z"].shape[1]
 
     def flip_each(rng_key: jax.Array, gibbs_sites: dict[str, Array], hmc_sites: dict[str, Array]) -> dict[str, Array]:
         start, unflatten = ravel_pytree(gibbs_sites)
         noise = jax.random.logistic(rng_key, start.shape)
 
         def density(indicators: jax.Array) -> jax.Array:
-            return log_density(model.program, (), arguments, hmc_sites | unflatten(indicators))[0]
+            return log_density(program, (), {}, hmc_sites | unflatten(indicators))[0]
 
         def flip(i: Array, current: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             flipped = current[0].at[i].set(1 - current[0][i])
@@ -37,13 +47,15 @@ def run_nuts(
         return unflatten(jax.lax.fori_loop(0, len(start), flip, (start, density(start)))[0])
 
     linked = model.linked and groups > 1
-    kernel = HMCGibbs(NUTS(model.program), flip_each, ["included", "link"] if linked else ["included"])
-    mcmc = MCMC(
-        kernel, num_warmup=warmup, num_samples=draws, num_chains=chains, chain_method="sequential", progress_bar=False
-    )
-    mcmc.run(jax.random.key(seed), extra_fields=("hmc_state.diverging",), **arguments)
-    diverging = mcmc.get_extra_fields(group_by_chain=True)["hmc_state.diverging"]
-    return jax.tree.map(np.asarray, (from_sites(mcmc.get_samples(group_by_chain=True)), diverging))
+    kernel = _Kernel(NUTS(program), flip_each, ["included", "link"] if linked else ["included"])
+
+    @jax.jit
+    def to_draws(z: dict[str, Array]) -> Draw:
+        return from_sites(kernel.postprocess_fn((), {})(z))
+
+    run = run_chains(kernel, (), options, PLAN, lambda block: watch(to_draws(block[0])), judge)
+    z, diverging = run.draws
+    return run._replace(draws=jax.tree.map(np.asarray, to_draws(z))), diverging
 
 
 def from_sites(sites: dict[str, jax.Array]) -> Draw:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -13,10 +14,10 @@ from numpyro.infer import Predictive
 from numpyro.infer.util import compute_log_probs
 
 from ...models import Ising, MultiIsing
-from ...models.arrays import Array
+from ...models.arrays import Array, places
 from ...models.binary import all_states, symmetric
 from ...models.ising import centred_ising
-from ..chains import Mixing
+from ..chains import Mixing, pooled
 from .answers import Answers
 from .gibbs import Draw
 from .nuts import from_sites
@@ -44,11 +45,8 @@ class Posterior:
         return self.model.is_exact(self.answers.centre.shape[1])
 
     def _some_draws(self) -> Draw:
-        def spaced(leaf: np.ndarray) -> np.ndarray:
-            pooled = leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:])
-            return pooled[np.linspace(0, len(pooled) - 1, PREDICTIVE_DRAWS).astype(int)]
-
-        return jax.tree.map(spaced, self.draws)
+        draws = pooled(self.draws)
+        return jax.tree.map(itemgetter(np.linspace(0, len(draws.main) - 1, PREDICTIVE_DRAWS).astype(int)), draws)
 
     def prior_probability(self) -> np.ndarray:
         """(S, 1 or edge): the probability of an edge given only the learned sparsity and links."""
@@ -65,8 +63,7 @@ class Posterior:
 
     def log_likelihood(self, z: np.ndarray, group: np.ndarray) -> np.ndarray:
         """(chain, draw, row): the same under each draw. The pseudo-likelihood is not raised to its power."""
-        pooled = jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), self.draws)
-        return self._rowwise(pooled, z, group, by_item=False).reshape(*self.draws.main.shape[:2], len(z))
+        return self._rowwise(pooled(self.draws), z, group, by_item=False).reshape(*self.draws.main.shape[:2], len(z))
 
     def _rowwise(self, draws: Draw, z: np.ndarray, group: np.ndarray, by_item: bool) -> np.ndarray:
         """(draw, row, 1), or `by_item` each factor of the pseudo-likelihood. Identical rows are scored once."""
@@ -84,10 +81,9 @@ class Posterior:
         self, main: np.ndarray, coupling: np.ndarray, group: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """New answers for rows of these groups, from one draw of the graphs."""
-        sizes = np.bincount(group)
-        z = np.asarray(_simulate(int(sizes.max()), rng.integers(2**31), main, coupling, self.answers.centre), float)
-        place = np.argsort(np.argsort(group, kind="stable")) - (sizes.cumsum() - sizes)[group]
-        return z[place, group]
+        place = places(group)
+        z = _simulate(int(place.max()) + 1, rng.integers(2**31), main, coupling, self.answers.centre)
+        return np.asarray(z, float)[place, group]
 
     def prior_draws(self, size: int, seed: int) -> Draw:
         """One chain of independent draws from the program's prior."""
