@@ -18,6 +18,7 @@ from .covariates import columns_of, find_terms
 from .errors import DataError, listing
 
 HEAD = 50  # lines in which to look for the header
+SEPARATORS = {"\t": 2, ";": 2, ",": 2, "|": 1, " ": 1}  # the last two count less, as labels and titles hold them too
 COMMA_DECIMAL = r"\s*[-+−]?\d*,\d+(?:[eE][-+]?\d+)?\s*"
 POINT_DECIMAL = r"\s*[-+−]?[\d.]*\.\d+(?:,\d+|[eE][-+]?\d+)?\s*"
 THOUSANDS = r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*"
@@ -87,19 +88,17 @@ def _find_header(source: Source, wanted: list[Hashable]) -> Header:
     """Take the separator that cuts the most lines alike, and the first row that looks like its header."""
     lines = _lines(source, HEAD)
     cuts = []
-    for separator in "\t;,":
+    for separator, weight in SEPARATORS.items():
         try:
             rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         except csv.Error:  # the wrong separator leaves a wide table's lines as cells too long to read
             rows = []
         widths = Counter(len(row) for row in rows if len(row) > 1 and any(row))
         width = max(widths, key=lambda size: (widths[size], size), default=0)
-        cuts.append((widths[width] + (widths[width - 1] == 1), separator, width, rows))
+        cuts.append((weight * (widths[width] + (widths[width - 1] == 1)), separator, width, rows))
     _, separator, width, rows = max(cuts, key=lambda cut: cut[0])
     if not width:
-        raise DataError(
-            f"{source.path} has no table: no line is divided by commas, tabs or semicolons. Save it with one of those."
-        )
+        raise DataError(f"{source.path} has no table: no line is divided by commas, tabs, semicolons or spaces.")
     filled = [sum(map(bool, row)) for row in rows]
     full = [i for i, row in enumerate(rows) if filled[i] > max(filled) / 2 and len(row) >= width - 1]
     named = (i for i in full if set(map(loose, wanted)) <= set(map(loose, rows[i])))

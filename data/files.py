@@ -37,7 +37,7 @@ def read(
 ) -> Studies:
     """Read CSV or TSV (compressed or not), Excel, Parquet or AnnData. Other arguments are those of `Studies`.
 
-    Commas, tabs, and semicolons with decimal commas need no option. Titles above the header and
+    The separator and decimal commas need no option. Titles above the header and
     empty rows are skipped. Labels stay text, so "007" and "NA" come through as written. An unnamed
     first column, as R and pandas write, names the rows. Without IDs, rows are numbered from 1.
 

@@ -1,6 +1,7 @@
 """Files as people save them give the same data as a clean one, or a message that names the cause."""
 
 import gzip
+import re
 import tempfile
 from pathlib import Path
 
@@ -27,6 +28,9 @@ ALIKE = {
     "separator line": "sep=;\n" + SEMICOLONS,
     "quoted": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()),
     "spaces": CLEAN.replace(",", ", "),
+    "spaces alone, as R writes": CLEAN.replace(",,", ",NA,").replace(",", " ").replace("None", '"None"'),
+    "aligned": "Two genes\n" + "".join(f"{cell:>9}" for cell in re.split("(?<=\n)|,", CLEAN.replace(",,", ",.,"))),
+    "bars": CLEAN.replace(",", "|"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
     "NA": CLEAN.replace(",,", ",NA,"),
@@ -54,6 +58,12 @@ def assert_clean(data):
 @pytest.mark.parametrize("name", ALIKE)
 def test_same_as_the_clean_file(tmp_path, name):
     assert_clean(read(tmp_path, ALIKE[name]))
+
+
+@pytest.mark.parametrize("mark", [" ", "|"])
+def test_spaces_and_bars_in_labels_are_no_separators(tmp_path, mark):
+    text = "A title\nid,batch,age,a\n" + "".join(f"s{mark}{i},b{mark}1,{i},2\n" for i in range(3))
+    assert list(read(tmp_path, text).index) == [f"s{mark}{i}" for i in range(3)]
 
 
 def test_compression_and_encodings(tmp_path):
@@ -93,7 +103,9 @@ def test_very_wide_lines(tmp_path):
     [
         ("", "empty|no table"),
         ("id,batch,age,a\n", "no rows"),
-        ("just some words\nand more\n", "no table"),
+        ("words\nalone\n", "no table"),
+        ("just some words\nand more\n", "columns are .just"),
+        (CLEAN.replace(",", " "), "Line 3 has 4 of the header's 5"),
         ("1.5,2.5\n3.5,4.5\n", "header"),
         (CLEAN.replace("a,b", "a,a"), "more than once: 'a'"),
         (CLEAN.replace("a,b", ",b"), "no name"),
@@ -118,7 +130,7 @@ CELLS = st.sampled_from(
 
 
 @settings(max_examples=150)
-@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 4), CELLS), max_size=4), st.sampled_from(",;\t"))
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 4), CELLS), max_size=4), st.sampled_from(",;\t| "))
 def test_a_damaged_table_gives_finite_numbers_or_a_message(changes, separator):
     rows = [["id", "batch", "age", "a", "b"], *([f"r{i}", "pq"[i % 2], str(i), str(i**2), str(i**3)] for i in range(8))]
     for row, column, cell in changes:
