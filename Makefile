@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --config-settings editable_mode=
 
 # The examples' helpers serve the benchmarks too.
 RUN := PYTHONPATH=benchmarks:examples $(BIN)/python
-BENCHMARKS := $(addprefix bench-,speed startup growth sampling accuracy intervals heldout batches choice graphs)
+BENCHMARKS := $(addprefix bench-,speed real startup growth sampling accuracy intervals heldout batches choice graphs)
 PAPERS := $(addprefix paper-,loadings regression networks survival)
 
 .PHONY: demo test test-long lint examples papers bench install extras bench-gpu $(BENCHMARKS) $(PAPERS)

@@ -10,8 +10,8 @@ from timing import seconds
 from workloads import Workload
 
 
-def mofa(residuals: np.ndarray, study: np.ndarray, factors: int) -> None:
-    """mofapy2 at its fastest usual settings."""
+def mofa(residuals: np.ndarray, study: np.ndarray, factors: int) -> np.ndarray:
+    """The fitted values of mofapy2 at its fastest usual settings, for rows that are sorted by study."""
     from mofapy2.run.entry_point import entry_point
 
     with contextlib.redirect_stdout(io.StringIO()):
@@ -21,9 +21,10 @@ def mofa(residuals: np.ndarray, study: np.ndarray, factors: int) -> None:
         run.set_train_options(convergence_mode="fast", dropR2=0.005, seed=0, quiet=True)
         run.build()
         run.run()
+    return run.model.nodes["Z"].getExpectation() @ run.model.nodes["W"].getExpectation()[0].T
 
 
-def _best(task: Callable[[], object]) -> float:
+def best_seconds(task: Callable[[], object]) -> float:
     """The faster of a run on all cores and a run on one, which suits small matrices. A long run isn't repeated."""
     first = seconds(task)
     with threadpool_limits(1):
@@ -36,8 +37,8 @@ def factor_peers(work: Workload) -> dict[str, float]:
     from sklearn.decomposition import FactorAnalysis
 
     residuals, frame, rank = work.residuals, work.frame, len(work.shared) + work.specific[..., 0].size
-    times = {"mofapy2": _best(lambda: mofa(residuals, work.study, 30 if work.specific.size else 20))}
-    times["scikit-learn"] = _best(lambda: FactorAnalysis(rank).fit(residuals))
+    times = {"mofapy2": best_seconds(lambda: mofa(residuals, work.study, 30 if work.specific.size else 20))}
+    times["scikit-learn"] = best_seconds(lambda: FactorAnalysis(rank).fit(residuals))
     if len(work.noise) > 1:
-        times["ComBat"] = _best(lambda: combat(frame, list(frame.filter(regex="^x")), work.terms))
+        times["ComBat"] = best_seconds(lambda: combat(frame, list(frame.filter(regex="^x")), work.terms))
     return times

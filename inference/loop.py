@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .options import silent
 
@@ -46,34 +46,42 @@ class Trace:
     window: int  # the steps over which gains are averaged
     values: list[float] = field(default_factory=list)
 
-    @property
-    def gain(self) -> float:
-        """The recent gain per step."""
-        steps = min(len(self.values) - 1, self.window)
+    def gain(self, steps: int) -> float:
+        """The mean gain of the last few `steps`."""
+        steps = min(len(self.values) - 1, steps)
         return (self.values[-1] - self.values[-1 - steps]) / steps if steps else float("inf")
 
     def is_level(self, tolerance: float) -> bool:
-        return len(self.values) > self.window and self.gain < tolerance
+        return len(self.values) > self.window and self.gain(self.window) < tolerance
+
+
+class Stride(NamedTuple):
+    """How boldly to step."""
+
+    momentum: float = 0.0  # the step starts from `state + momentum · (state − anchor)`
+    reach: float = 1.0  # how much of its own further move its `bold` state makes
 
 
 def ascend(
-    step: Callable[[Any, Any, float], T], start: Any, trace: Trace, budget: Budget, accelerate: bool
+    step: Callable[[Any, Any, Stride], T], start: Any, trace: Trace, budget: Budget, accelerate: bool
 ) -> Iterator[T]:
-    """Yield ever better iterates, at least one, until the caller stops or the budget is spent.
+    """Yield ever better iterates of `step(state, anchor, stride)`, at least one, until stopped or out of budget.
 
-    `step(state, anchor, momentum)` updates `state + momentum · (state − anchor)`. Momentum builds on
-    Nesterov's schedule while the objective rises. If it falls, the step is redone without.
+    Momentum builds on Nesterov's schedule while the objective rises. If it falls, the step is redone
+    without, and the reach shrinks: by far more if there was no momentum to blame.
     """
-    best, anchor, run = step(start, start, 0.0), None, 0
+    best, anchor, run, reach = step(start, start, Stride()), None, 0, 1.0
     while True:
         budget.used += 1
         trace.values.append(float(best.objective))
         yield best
         if budget.spent:
             return
-        trial = step(best.bold, best.bold if anchor is None else anchor, run / (run + 3)) if accelerate else None
+        stride = Stride(run / (run + 3), reach)
+        trial = step(best.bold, best.bold if anchor is None else anchor, stride) if accelerate else None
         if trial is not None and float(trial.objective) >= trace.values[-1]:
-            anchor, run = best.bold, run + 1
+            anchor, run, reach = best.bold, run + 1, min(reach * 1.25, 1.0)
         else:
-            trial, anchor, run = step(best.safe, best.safe, 0.0), None, 0
+            anchor, run, reach = None, 0, max(reach / (2 if run else 8), 1e-3)
+            trial = step(best.safe, best.safe, Stride(0.0, reach))
         best = trial

@@ -30,7 +30,7 @@ class Design:
         rng = np.random.default_rng(0)
         study = np.repeat([0, 1], [6, 15] if self.layout == "condensed" else [4, 5])
         x = np.where((self.layout == "missing") & (rng.random((len(study), VARIABLES)) < 0.25), np.nan, 1.0)
-        x[:, 0] = 1
+        x[:, 0] = np.arange(len(x))  # shows where each row is laid out
         table = Table(x, study, rng.normal(size=(len(study), 1)))
         vars(self).update(model=ms.MultiStudyFactors(self.prior), table=table, template=arrange(table))
 
@@ -47,6 +47,8 @@ class Design:
             both = jnp.c_[jnp.ones(len(x)), self.table.covariates, x]
             roots = jnp.vstack([jnp.linalg.qr(both[self.table.study == s], mode="r") for s in (0, 1)])
             rows, x = replace(rows, design=jnp.pad(roots[:, :2], [(0, rows.height), (0, 0)])), roots[:, 2:]
+        else:
+            x = x[rows.x[: len(x), 0].astype(int)]
         return jax.tree.map(jnp.asarray, replace(rows, x=jnp.pad(x, [(0, rows.height), (0, 0)]), squares=squares))
 
     def start(self, key, sites):

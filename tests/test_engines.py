@@ -18,6 +18,7 @@ from multistudy.inference.factor import SITES, Source, Table, passes
 from multistudy.inference.factor.nuts import stand_ins
 from multistudy.inference.factor.rows import arrange
 from multistudy.inference.factor.steps import step
+from multistudy.inference.loop import Stride
 
 PRIORS = ["mom", "normal", "laplace", "laplace-mom", "mgp"]
 SMALL = studies(np.random.default_rng(0), [70, 110], variables=20, shared=2, specific=1, terms=1)
@@ -139,7 +140,7 @@ def test_condensed_rows_take_the_same_step():
     layouts = [arrange(table, condense) for condense in (True, False)]
     assert layouts[0].bounds[-1] < len(SMALL.x) / 2 < layouts[1].bounds[-1]
     with jax.enable_x64(True):
-        short, long = (jax.tree.leaves(step(result.model, False, rows, state, state, 0.0)) for rows in layouts)
+        short, long = (jax.tree.leaves(step(result.model, False, rows, state, state, Stride())) for rows in layouts)
     for a, b in zip(short, long, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-6)
 

@@ -78,7 +78,8 @@ def solve_study(known: Solution, table: Table, seed: int = 0) -> Solution:
     for index in EFFECTS, SHARED:
         state = state.with_block(index, known.state.blocks[index])
     search = Search(moves, partial(step, model, model.flat, rows, frozen=True), Budget(5000))
-    fit = search.improve(moves.grow(state, SPECIFIC, moves.limits[SPECIFIC].least), [moves.add_specific, search.drop])
+    start = moves.grow(state, SPECIFIC, moves.limits[SPECIFIC].least)
+    fit = search.improve(start, [moves.add_specific, partial(search.drop, SPECIFIC)])
     return _solution(search, search.settle(fit.state, tolerance=TOLERANCE["vi"] / 100), known.point)
 
 

@@ -19,8 +19,10 @@ from .updates import Sweep, pool
 LONGEST = 0.3  # of any entry of E
 
 
-def expand(prior: Prior, rows: Rows, moments: Moments, origin: State, state: State, sweeps: dict[int, Sweep]) -> State:
-    """`state`, which `sweeps` made from `origin`, with its weights moved. The next scores follow them."""
+def expand(
+    prior: Prior, rows: Rows, moments: Moments, origin: State, state: State, sweeps: dict[int, Sweep], reach: float
+) -> State:
+    """`state`, which `sweeps` made from `origin`, with its weights moved by `reach` times that step."""
     blocks, spans = list(state.blocks), state.spans
     # A larger score costs through its own prior, and through the doubt about its loadings.
     prices = {i: 1 + rows.average(state.precision, blocks[i].variance)[:, None] for i in (SHARED, SPECIFIC)}
@@ -45,8 +47,8 @@ def expand(prior: Prior, rows: Rows, moments: Moments, origin: State, state: Sta
                 spring = spring + (force * block.mean).sum(2).clip(0) if eased is None else 2 * abs(push + eased)
                 stretch = (size - own + push + (0 if eased is None else eased)) / (size + own + spring)
             shift = shift + (move.clip(-LONGEST, LONGEST) * block.active[..., None]) @ loadings
-        block = block._replace(mean=block.mean - freedom.clip(0, 1) * shift)
-        blocks[target] = block if stretch is None else _rescaled(prior, block, stretch)
+        block = block._replace(mean=block.mean - reach * freedom.clip(0, 1) * shift)
+        blocks[target] = block if stretch is None else _rescaled(prior, block, reach * stretch.clip(-LONGEST, LONGEST))
     return state._replace(blocks=tuple(blocks))
 
 
@@ -59,6 +61,6 @@ def _paired(gradient: Array, curvature: Array, size: Array) -> Array:
 
 def _rescaled(prior: Prior, block: Block, stretch: Array) -> Block:
     """The block for scores that are exp(`stretch`) times as large."""
-    factor = jnp.exp(-stretch.clip(-LONGEST, LONGEST) * block.active)
+    factor = jnp.exp(-stretch * block.active)
     mean, variance = block.mean * factor[..., None], block.variance * factor[..., None] ** 2
     return Block(mean, variance, block.active, prior.rescale(block.hyper, factor))

@@ -48,7 +48,7 @@ class Moves:
     def __init__(self, model: FactorModel, rows: Rows, sample: Rows, rng: np.random.Generator) -> None:
         """`rows` need hold only the totals. Guesses come from `sample`, which is all of them if they are at hand."""
         self.model, self.rng = model, rng
-        self.rows, self.sample = jax.tree.map(np.asarray, (rows.totals(), sample))
+        self.rows, self.sample = jax.tree.map(np.asarray, (rows.totals, sample))
         self.limits = limits_of(model, np.asarray(rows.sizes, int), rows.squares.shape[1], rows.terms)
 
     def room(self, state: State, index: int) -> np.ndarray:
@@ -95,7 +95,10 @@ class Moves:
         if split and len(loadings):
             loadings = proposals.shared_part(self.sample, loadings, noise, least, most)
         state = self.place(empty_state(self.rows, noise), SHARED, [simplified(loadings)])
-        return self.grow(state, SPECIFIC, self.limits[SPECIFIC].least)
+        state = self.grow(state, SPECIFIC, self.limits[SPECIFIC].least)
+        # Many of the studies' own factors will turn out to be shared. Space for them spares a compile.
+        space = min(len(loadings) + max(state.ranks[1]), most)
+        return with_loadings(self.model, self.rows, state, SHARED, state.blocks[SHARED].columns(), space)
 
     def resume(self, start: Start) -> State:
         """The strongest of the given columns that the model allows."""

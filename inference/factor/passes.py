@@ -28,12 +28,12 @@ def expect(rows: Rows, state: State, jitter: Jitter | None = None) -> Moments:
     known, width = state.spans[SHARED].start, state.spans[-1].stop
     lower = np.tril_indices(width)
 
-    def of_tile(study: Array, start: Array, weights: tuple[Array, Array, Array]) -> Moments:
+    def of_tile(study: Array, start: Array, stop: Array, weights: tuple[Array, Array, Array], gaps: bool) -> Moments:
         x, design, observed, normals = jax.tree.map(
             lambda part: jax.lax.dynamic_slice_in_dim(part, start, rows.height),
-            (rows.x, rows.design, rows.observed, jitter and jitter.normals),
+            (rows.x, rows.design, rows.observed if gaps else None, jitter and jitter.normals),
         )
-        inside = (start + jnp.arange(rows.height) < rows.bounds[study + 1])[:, None]
+        inside = (start + jnp.arange(rows.height) < stop)[:, None]
         scores = infer_scores(x, design, observed, *weights, rows.gapped)
         u = jnp.concat([design, scores.mean if jitter is None else scores.draw(normals)], axis=1) * inside
         # The squared constant counts rows, also where they were condensed.
@@ -51,14 +51,21 @@ def expect(rows: Rows, state: State, jitter: Jitter | None = None) -> Moments:
         return Moments(gram, cell_gram, u.T @ x, cost)
 
     def of_study(study: Array) -> Moments:
-        first, weights = rows.bounds[study], state.of_study(study)
+        weights, split = state.of_study(study), rows.splits[study]
 
-        def add_tile(tile: Array, total: Moments) -> Moments:
-            return jax.tree.map(jnp.add, total, of_tile(study, first + tile * rows.height, weights))
+        def add(total: Moments, first: Array, stop: Array) -> Moments:
+            def add_tile(tile: Array, total: Moments) -> Moments:
+                part = of_tile(study, first + tile * rows.height, stop, weights, gaps=total.cell_gram is not None)
+                return jax.tree.map(jnp.add, total, part)
 
-        cell_gram = None if rows.observed is None else jnp.zeros((len(lower[0]), len(rows.gapped)))
-        zero = Moments(jnp.zeros((width, width)), cell_gram, jnp.zeros_like(weights[0]), jnp.zeros(()))
-        return jax.lax.fori_loop(0, -((first - rows.bounds[study + 1]) // rows.height), add_tile, zero)
+            return jax.lax.fori_loop(0, -((first - stop) // rows.height), add_tile, total)
+
+        zero = Moments(jnp.zeros((width, width)), None, jnp.zeros_like(weights[0]), jnp.zeros(()))
+        total = add(zero, rows.bounds[study], split)
+        if rows.observed is None:
+            return total
+        cell_gram = total.gram[lower][:, None].repeat(len(rows.gapped), 1)
+        return add(total._replace(cell_gram=cell_gram), split, rows.bounds[study + 1])
 
     moments = jax.lax.map(of_study, jnp.arange(len(rows.sizes)))
     return moments._replace(cost=moments.cost.sum())
@@ -66,10 +73,12 @@ def expect(rows: Rows, state: State, jitter: Jitter | None = None) -> Moments:
 
 def widths_for(rows: Rows, state: State) -> tuple[int, ...]:
     """How many shared and specific columns a pass works on: all if it is cheap, and else few beyond those in use."""
-    (shared, specific), width = state.ranks, state.spans[-1].stop
-    each = rows.x.shape[1] + (0 if rows.observed is None else width * (len(rows.gapped) + width) // 2)
+    width = state.spans[-1].stop
+    # An incomplete row also needs the products of pairs of columns, and an inversion, whose steps are slower.
+    each = rows.x.shape[1] + rows.incomplete * width * (len(rows.gapped) + 8 * width)
     if len(rows.x) * each * width < COSTLY:
         return tuple(block.mean.shape[1] for block in state.blocks[SHARED:])
+    shared, specific = state.ranks
     return snug(shared), snug(max(specific))
 
 

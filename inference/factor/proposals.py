@@ -1,11 +1,14 @@
 """Guesses at loadings, from the spectrum of the data or of what a fit leaves of them."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ...models.arrays import Array
 from .rotation import simplified
 from .rows import Rows
 from .scores import infer_scores
+from .sources import PIECE
 from .spectrum import OVERSAMPLE, noise_edge, power_step, sketch
 from .state import SHARED, State
 
@@ -64,17 +67,20 @@ def residuals(rows: Rows, state: State) -> tuple[np.ndarray, np.ndarray]:
     result, spreads = np.empty((rows.bounds[-1], rows.x.shape[1]), np.float32), []
     counts = np.broadcast_to(rows.counts, rows.squares.shape)
     for study, own in enumerate(rows.studies()):
-        observed = None if rows.observed is None else rows.observed[own]
         mean, variance, precision = state.of_study(study)
-        known = state.spans[SHARED].start
+        known, covariance = state.spans[SHARED].start, 0.0
         used = mean.any(1) | (np.arange(len(mean)) < known)
-        mean, variance = mean[used], variance[used]
-        scores = infer_scores(rows.x[own], rows.design[own], observed, mean, variance, precision)
-        left = np.matmul(np.c_[rows.design[own], scores.mean], mean, out=result[own], dtype=np.float32)
-        np.subtract(rows.x[own], left, out=left, casting="same_kind")
-        if observed is not None:
-            left *= observed
-        doubt = (scores.covariance.mean(0) @ mean[known:] * mean[known:]).sum(0)
+        mean, variance, split = mean[used], variance[used], rows.splits[study]
+        for start, stop in pairwise(np.unique([own.start, *range(split, own.stop, PIECE), own.stop])):
+            x, design, left = rows.x[start:stop], rows.design[start:stop], result[start:stop]
+            observed = None if rows.observed is None or start < split else rows.observed[start:stop]
+            scores = infer_scores(x, design, observed, mean, variance, precision)
+            np.matmul(np.c_[design, scores.mean], mean, out=left, dtype=np.float32)
+            np.subtract(x, left, out=left, casting="same_kind")
+            if observed is not None:
+                left *= observed
+            covariance += scores.covariance.mean(0) * len(x) / (own.stop - own.start)
+        left, doubt = result[own], (covariance @ mean[known:] * mean[known:]).sum(0)
         spreads.append(np.sqrt((1 + np.einsum("ij,ij->j", left, left)) / (1 + counts[study]) + doubt))
         left /= spreads[-1].astype(np.float32)
     return result, np.stack(spreads)

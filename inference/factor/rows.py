@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import jax
 import numpy as np
 
-from ...models.arrays import Array
+from ...models.arrays import Array, places
 from .sources import Source, Table, runs
 
 TILE = 5 * 2**18  # cells, or 10 MB
@@ -27,6 +28,7 @@ class Rows:
     observed: Array | None  # like x; None when no cell is missing
     gapped: Array  # (J,), rising: the variables with missing cells, and others to round their number up
     bounds: Array  # (S + 1,): each study's first row, and the end
+    splits: Array  # (S,): where each study's incomplete rows start. Those before share one covariance, and cost less.
     sizes: Array  # (S,) rows in the original data
     counts: Array  # (S, p) observed cells, or (S, 1) when none is missing
     squares: Array  # (S, p) sums of squares
@@ -36,14 +38,21 @@ class Rows:
 
     @property
     def tiles(self) -> tuple[Any, ...]:
-        return self.x, self.design, self.observed, self.bounds
+        return self.x, self.design, self.observed, self.bounds, self.splits
 
     def with_tiles(self, tiles: tuple[Any, ...]) -> "Rows":
-        return replace(self, **dict(zip(("x", "design", "observed", "bounds"), tiles, strict=True)))
+        return replace(self, **dict(zip(("x", "design", "observed", "bounds", "splits"), tiles, strict=True)))
 
+    @cached_property
     def totals(self) -> "Rows":
         """Without the tiles. What is compiled for these serves any number of rows."""
-        return replace(self.with_tiles((None,) * 4), height=0, condensed=False)
+        return replace(self.with_tiles((None,) * len(self.tiles)), height=0, condensed=False)
+
+    @cached_property
+    def incomplete(self) -> float:
+        """At most this share of the rows have missing cells."""
+        sizes, counts = np.asarray(self.sizes), np.asarray(self.counts)
+        return min((sizes[:, None] - counts).sum() / sizes.sum(), 1.0)
 
     def average(self, precision: Array, values: Array) -> Array:
         """Σ_j τ_sj values_skj over the cells that an average row of each study has, (S, K)."""
@@ -84,20 +93,25 @@ def arrange(source: Source | Table, condense: bool = True) -> Rows:
 def lay_out(source: Source, chunks: Iterable[tuple[int, Table]], part: range, room: int = 0) -> Rows:
     """Sort the `chunks` that make up `part` of the source into arrays with `room` for so many rows."""
     study, (studies, variables) = source.study[part.start : part.stop], source.counts.shape
-    sizes = np.bincount(study + 1, minlength=studies + 1)
-    place, bounds = np.argsort(np.argsort(study, kind="stable")) - sizes[0], np.r_[0, sizes[1:].cumsum()]
+    bounds = np.r_[0, np.bincount(study[study >= 0], minlength=studies).cumsum()]
     height = tile_height(room := room or bounds[-1], studies, variables, source.complete)
     x, design = _aligned_zeros(room + height, variables), np.zeros((room + height, 1 + source.terms))
     observed = None if source.complete else np.zeros(x.shape, bool)
+    # Complete rows fill each study's space from its start, and the others from its end.
+    cursors, steps = np.c_[bounds[:-1], bounds[1:] - 1].ravel(), np.tile([1, -1], studies)
     for start, table in chunks:
-        target = place[start - part.start : start - part.start + len(table.x)]
-        used = slice(None) if target.min() >= 0 else target >= 0
-        target, cells = target[used], table.x[used]
+        own = source.study[start : start + len(table.x)]
+        used = slice(None) if own.min() >= 0 else own >= 0
+        cells, kind = table.x[used], 2 * own[used]
         if observed is not None:
-            observed[target] = seen = ~np.isnan(cells)
-            cells = np.where(seen, cells, 0.0)
+            seen = ~np.isnan(cells)
+            cells, kind = np.where(seen, cells, 0.0), kind + ~seen.all(1)
+        target = cursors[kind] + steps[kind] * places(kind)
+        cursors += steps * np.bincount(kind, minlength=len(cursors))
         x[target], design[target] = cells, np.c_[np.ones(len(target)), table.covariates[used]]
-    return _rows(source, x, design, observed, bounds, height, condensed=False)
+        if observed is not None:
+            observed[target] = seen
+    return _rows(source, (x, design, observed, bounds, cursors[::2].copy()), height, condensed=False)
 
 
 def condensed(source: Source) -> Rows:
@@ -118,10 +132,11 @@ def condensed(source: Source) -> Rows:
     roots = [own[-n:] if n < len(own) else turn @ own for own, turn, n in zip(axes, vectors, source.sizes, strict=True)]
     bounds, height = np.r_[0, np.cumsum([len(root) for root in roots])], tile_height(room, studies, variables, True)
     design, x = np.hsplit(np.pad(np.vstack(roots), [(0, room + height - bounds[-1]), (0, 0)]), [known])
-    return _rows(source, x, design, None, bounds, height, condensed=True)
+    return _rows(source, (x, design, None, bounds, bounds[1:]), height, condensed=True)
 
 
-def _rows(source: Source, x: Any, design: Any, observed: Any, bounds: np.ndarray, height: int, condensed: bool) -> Rows:
+def _rows(source: Source, tiles: tuple[Any, ...], height: int, condensed: bool) -> Rows:
+    x, design, observed, bounds, splits = tiles
     sizes, counts, gapped = source.sizes.astype(float), source.counts, np.arange(0)
     if source.complete:
         counts = sizes[:, None]
@@ -130,7 +145,7 @@ def _rows(source: Source, x: Any, design: Any, observed: Any, bounds: np.ndarray
         intact = (counts == sizes[:, None]).all(0)
         gapped = np.sort(np.argsort(intact, kind="stable")[: max(64, 1 << int((~intact).sum() - 1).bit_length())])
     squares = np.stack([np.einsum("ij,ij->j", x[a:b], x[a:b]) for a, b in pairwise(bounds)])
-    return Rows(x, design, observed, gapped, bounds, sizes, counts, squares, source.terms, height, condensed)
+    return Rows(x, design, observed, gapped, bounds, splits, sizes, counts, squares, source.terms, height, condensed)
 
 
 def _aligned_zeros(rows: int, columns: int) -> np.ndarray:

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from ...models import FlatPrior
-from ..loop import Budget, Trace, ascend
+from ..loop import Budget, Stride, Trace, ascend
 from .moves import Moves
-from .state import State
+from .state import SHARED, SPECIFIC, State
 from .steps import Step
 from .worth import column_worth
 
 ROUGH = 3e-4  # gain per step and parameter below which a candidate has shown what it is worth
-PATIENCE = 30  # a candidate that would need more steps than this to catch up, at its pace, is given up
+PATIENCE = 20  # a candidate that would need more steps than this to catch up, at its pace, is given up
 
 
 class Candidate(NamedTuple):
@@ -35,7 +36,7 @@ class Search:
     """Compares candidates by their ELBO or, under `flat`, by AIC or BIC."""
 
     moves: Moves
-    step: Callable[[State, State, float], Step]
+    step: Callable[[State, State, Stride], Step]
     budget: Budget
     accelerate: bool = True
     window: int = 4  # one small gain may be a restart of the momentum; several in a row mean a summit
@@ -56,7 +57,8 @@ class Search:
     def run(self) -> Candidate:
         """Start from the spectrum, and take improvements until no move has one."""
         moves = self.moves
-        every = [moves.add_shared, moves.promote, moves.add_specific, moves.demote, self.drop, moves.turn]
+        drops = [partial(self.drop, SPECIFIC), partial(self.drop, SHARED)]
+        every = [moves.add_shared, moves.promote, moves.add_specific, moves.demote, *drops, moves.turn]
         return self.improve(moves.start(), every)
 
     def improve(self, start: State, every: Sequence[Callable[[Step], Iterator[State]]]) -> Candidate:
@@ -76,7 +78,7 @@ class Search:
         for outcome in ascend(self.step, state, trace, self.budget, self.accelerate):  # noqa: B007
             score = trace.values[-1] - self.price * parameters
             self.budget.report(f"iteration {self.budget.used}, {ranks} factors, objective {score:,.1f}")
-            if trace.is_level(tolerance * parameters) or score + PATIENCE * trace.gain < rival:
+            if trace.is_level(tolerance * parameters) or score + PATIENCE * trace.gain(2) < rival:
                 break
         return Candidate(jax.tree.map(np.asarray, outcome), trace, score)
 
@@ -103,14 +105,13 @@ class Search:
                 result[index] = np.where(active, column_worth(self.moves.rows, fit, index) - price, np.inf)
         return result
 
-    def drop(self, fit: Step) -> Iterator[State]:
-        """Do without each block's weakest column, whose work the others might take over."""
-        for index, worth in self.worth(fit).items():
-            if worth.min() < np.inf:
-                yield self.moves.keep(fit.safe, {index: worth > worth.min()})
+    def drop(self, index: int, fit: Step) -> Iterator[State]:
+        """Do without a block's weakest column, whose work the others might take over."""
+        if (worth := self.worth(fit).get(index)) is not None and worth.min() < np.inf:
+            yield self.moves.keep(fit.safe, {index: worth > worth.min()})
 
 
 def _beats(fit: Candidate, best: Candidate) -> bool:
     """A small gain may only mean that `fit` has converged further, above all if the ranks are the same."""
     steps = PATIENCE if fit.state.ranks == best.state.ranks else 1
-    return fit.score > best.score + steps * max(best.trace.gain, 0.01)
+    return fit.score > best.score + steps * max(best.trace.gain(best.trace.window), 0.01)

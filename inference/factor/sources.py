@@ -57,10 +57,9 @@ def runs(study: np.ndarray, variables: int) -> Iterator[tuple[int, list[np.ndarr
 
 
 def pieces(table: Table) -> Iterator[tuple[Any, ...]]:
-    """Those parts in turn: the study, the positions, and the rows' x, design and observed cells."""
-    for s, parts in runs(table.study, table.x.shape[1]):
+    """Such parts in turn, with the complete rows apart: the study, the positions, and x, design and observed cells."""
+    for kind, parts in runs(2 * table.study + np.isnan(table.x).any(1), table.x.shape[1]):
         for rows in parts:
             cells, design = table.x[rows], np.c_[np.ones(len(rows)), table.covariates[rows]]
-            missing = np.isnan(cells)
-            cells[missing] = 0
-            yield s, rows, cells, design, ~missing if missing.any() else None
+            observed = ~np.isnan(cells) if kind % 2 else None
+            yield kind // 2, rows, cells if observed is None else np.where(observed, cells, 0.0), design, observed

@@ -69,7 +69,7 @@ def sharded(source: Source, devices: Sequence[Any]) -> tuple[Rows, Pass]:
         whole = _summed(mesh, widths_for(spread, state), spread, jax.tree.map(np.asarray, state))
         return jax.tree.map(np.asarray, whole)
 
-    return spread.totals(), moments
+    return spread.totals, moments
 
 
 @partial(jax.jit, static_argnames=("mesh", "widths"))
@@ -79,7 +79,7 @@ def _summed(mesh: Mesh, widths: tuple[int, ...], rows: Rows, state: State) -> Mo
 
     specs = PartitionSpec(AXIS), PartitionSpec(), PartitionSpec()
     over_devices = jax.shard_map(own, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
-    return over_devices(rows.tiles, rows.with_tiles((None,) * 4), state)
+    return over_devices(rows.tiles, rows.with_tiles((None,) * len(rows.tiles)), state)
 
 
 def streamed(source: Source, sample: Source) -> tuple[Rows, Pass]:

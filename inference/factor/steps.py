@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from ...models import FactorModel
 from ...models.arrays import Array
 from ...models.beliefs import Gamma
+from ..loop import Stride
 from .expansion import expand
 from .moments import Moments
 from .passes import pass_over
@@ -42,15 +43,23 @@ class Step(NamedTuple):
 
 
 def maximise(
-    model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool, frozen: bool = False
+    model: FactorModel,
+    rows: Rows,
+    moments: Moments,
+    origin: State,
+    point: bool,
+    frozen: bool = False,
+    reach: float = 1.0,
 ) -> Step:
     """Update everything but the scores, and evaluate the objective."""
-    objective, safe, bold, sweeps, noise = _update(model, rows.totals(), moments, origin, point, frozen)
+    objective, safe, bold, sweeps, noise = _update(model, rows.totals, moments, origin, point, frozen, reach)
     return Step(objective, origin, safe, bold, moments, sweeps, noise)
 
 
 @partial(jax.jit, static_argnames=("model", "point", "frozen"))
-def _update(model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool, frozen: bool) -> Any:
+def _update(
+    model: FactorModel, rows: Rows, moments: Moments, origin: State, point: bool, frozen: bool, reach: float
+) -> Any:
     state, sweeps = update_weights(model, rows, moments, origin, point, frozen)
     squares = residual_squares(rows, moments, state)
     noise = update_noise(model, rows, squares)
@@ -62,7 +71,7 @@ def _update(model: FactorModel, rows: Rows, moments: Moments, origin: State, poi
         fit = noise_objective(model, rows, squares, noise, point)
     objective = fit - moments.cost - sum(sweep.cost.sum() for sweep in sweeps.values())
     state = state._replace(precision=noise.mean)
-    bold = expand(model.loading_prior, rows, moments, origin, state, sweeps)
+    bold = expand(model.loading_prior, rows, moments, origin, state, sweeps, reach)
     kept = {index: Evidence(s.a, s.b, s.columns.inclusion, s.cost) for index, s in sweeps.items()}
     return objective, state, bold, kept, noise
 
@@ -79,7 +88,7 @@ def step(
     rows: Rows,
     state: State,
     anchor: State,
-    momentum: float,
+    stride: Stride,
     frozen: bool = False,
     elsewhere: Pass | None = None,
 ) -> Step:
@@ -89,6 +98,6 @@ def step(
     `elsewhere`, only the totals of `rows` are read. The pass is compiled apart from the other updates,
     which take most of that time and so are compiled once for any number of rows.
     """
-    origin = _origin(model.flat, state, anchor, momentum)
+    origin = _origin(model.flat, state, anchor, stride.momentum)
     moments = elsewhere(origin) if elsewhere else pass_over(rows, origin)
-    return maximise(model, rows, moments, origin, point, frozen)
+    return maximise(model, rows, moments, origin, point, frozen, stride.reach)

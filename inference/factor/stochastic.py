@@ -16,6 +16,7 @@ import numpy as np
 
 from ...models import FactorModel
 from ...models.arrays import Array
+from ..loop import Stride
 from .moments import Moments
 from .passes import pass_over
 from .rows import Rows, tile_height
@@ -34,13 +35,13 @@ def stochastic_step(
     rng: np.random.Generator,
     state: State,
     anchor: State,
-    momentum: float,
+    stride: Stride,
 ) -> Step:
     """One full pass, whose bold state is then carried on by minibatch steps.
 
     With a `stream` to make that pass, `rows` holds only a sample, and the minibatches come from it.
     """
-    full = step(model, False, rows, state, anchor, momentum, elsewhere=stream)
+    full = step(model, False, rows, state, anchor, stride, elsewhere=stream)
     bounds, sizes = np.asarray(rows.bounds), np.asarray(rows.sizes)
     batch_size = min(batch_size, bounds[-1])
     # Every study is in every minibatch, and one array length serves whatever their sizes.
@@ -59,7 +60,8 @@ def stochastic_step(
 def _minibatch(rows: Rows, chosen: Array, quota: Array, height: int) -> Rows:
     x, design, observed = jax.tree.map(lambda part: part[chosen], (rows.x, rows.design, rows.observed))
     bounds = jnp.cumulative_sum(quota, include_initial=True)
-    return replace(rows, x=x, design=design, observed=observed, bounds=bounds, height=height)
+    splits = bounds[1:] if observed is None else bounds[:-1]
+    return replace(rows.with_tiles((x, design, observed, bounds, splits)), height=height)
 
 
 @jax.jit
