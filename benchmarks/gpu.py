@@ -18,6 +18,8 @@ CASES = [
     "batch-5000:vi:0",
     "batch-5000:vi:0.2",
     "msfa-5000:vi:0",
+    "msfa-5000:vi:0.1",
+    "msfr-42:vi:0.2",
     "batch-5000:gibbs:0",
     "ising-50:vi:0",
 ]

@@ -85,8 +85,8 @@ def solve_study(known: Solution, table: Table, seed: int = 0) -> Solution:
 
 def _prepare(model: FactorModel, source: Source, seed: int, condense: bool) -> tuple[Moves, Rows]:
     """The rows on the device, and moves that read them from NumPy. On a CPU the two share their memory."""
-    rows = jax.device_put(arrange(source, condense))
-    return Moves(model, rows, rows, np.random.default_rng(seed)), rows
+    rows = arrange(source, condense)
+    return Moves(model, rows, rows, np.random.default_rng(seed)), jax.device_put(rows)
 
 
 def _as_point(fit: Candidate) -> State:

@@ -85,4 +85,5 @@ def _jitter(variates: Variates, rows: Rows, width: int) -> Jitter:
         squares = 2 * tries.sum(0, where=valid & (valid.cumsum(0) == 1))  # the first success
         below = jnp.tril(variates.normal(len(freedom), width, width), -1)
         hidden = (below + jnp.sqrt(squares)[:, None] * jnp.eye(width)) * (freedom > 0)[:, None]  # Bartlett's root
-    return Jitter(variates.normal(len(rows.x), width), hidden)
+    # The padding takes no numbers, so that the draws don't depend on the tiles, which differ between devices.
+    return Jitter(jnp.pad(variates.normal(len(rows.x) - rows.height, width), [(0, rows.height), (0, 0)]), hidden)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from ...models import FactorModel
@@ -47,8 +46,7 @@ class Moves:
 
     def __init__(self, model: FactorModel, rows: Rows, sample: Rows, rng: np.random.Generator) -> None:
         """`rows` need hold only the totals. Guesses come from `sample`, which is all of them if they are at hand."""
-        self.model, self.rng = model, rng
-        self.rows, self.sample = jax.tree.map(np.asarray, (rows.totals, sample))
+        self.model, self.rows, self.sample, self.rng = model, rows.totals, sample, rng
         self.limits = limits_of(model, np.asarray(rows.sizes, int), rows.squares.shape[1], rows.terms)
 
     def room(self, state: State, index: int) -> np.ndarray:

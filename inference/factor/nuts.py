@@ -38,11 +38,11 @@ def stand_ins(source: Source) -> tuple[Table, np.ndarray]:
 def run_nuts(solution: Solution, source: Source, starts: Sequence[State], options: Options) -> tuple[Run, np.ndarray]:
     """The run, and which of its draws diverged. Under a spike-and-slab prior, `included` holds probabilities."""
     table, counts = stand_ins(source) if source.condensable else (source.whole(), None)
-    keywords = solution.arguments(table) | {"counts": counts}
+    keywords = solution.arguments(table)
     data = tuple(keywords.pop(name) for name in ("covariates", "x", "observed"))
 
     def program(covariates: Any, x: Any, observed: Any) -> None:
-        solution.model.program(covariates=covariates, x=x, observed=observed, integrate=True, **keywords)
+        solution.model.program(covariates=covariates, x=x, observed=observed, integrate=True, counts=counts, **keywords)
 
     def sites(values: dict[str, Any]) -> dict[str, Any]:
         trace = handlers.trace(handlers.substitute(handlers.seed(program, 0), values)).get_trace(*data)

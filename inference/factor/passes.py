@@ -13,7 +13,7 @@ from .rows import Rows, among
 from .scores import cholesky, infer_scores
 from .state import SHARED, State, snug
 
-COSTLY = 2**26  # multiplications in a pass, from which leaving out unused columns repays a compile
+COSTLY = 2**26  # multiplications in a pass on a CPU, from which leaving out unused columns repays a compile
 
 
 class Jitter(NamedTuple):
@@ -76,7 +76,7 @@ def widths_for(rows: Rows, state: State) -> tuple[int, ...]:
     width = state.spans[-1].stop
     # An incomplete row also needs the products of pairs of columns, and an inversion, whose steps are slower.
     each = rows.x.shape[1] + rows.incomplete * width * (len(rows.gapped) + 8 * width)
-    if len(rows.x) * each * width < COSTLY:
+    if len(rows.x) * each * width < COSTLY * (1 if jax.default_backend() == "cpu" else 2**10):
         return tuple(block.mean.shape[1] for block in state.blocks[SHARED:])
     shared, specific = state.ranks
     return snug(shared), snug(max(specific))

@@ -77,8 +77,14 @@ def among(values: Array, gapped: Array) -> Array:
 
 
 def tile_height(rows: int, studies: int, variables: int, complete: bool) -> int:
-    """Tall enough for fast products, and short enough to stay in the cache and that a study's last wastes little."""
-    typical, most = -(-rows // studies), np.clip(TILE // variables, 32, 256) if complete else 128
+    """Tall enough for fast products, and short enough to stay in the cache and that a study's last wastes little.
+
+    A GPU pays more for each tile's calls than for its rows, so there they are as tall as memory allows.
+    """
+    typical = -(-rows // studies)
+    if jax.default_backend() != "cpu":
+        return int(min(typical * 9 // 8, np.clip(32 * TILE // variables, 128, 8192)))
+    most = np.clip(TILE // variables, 32, 256) if complete else 128
     return int(max(-(-typical // max(-(-typical // most), min(studies, 2))), min(2 * typical, 24)))
 
 

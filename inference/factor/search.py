@@ -18,6 +18,8 @@ from .worth import column_worth
 ROUGH = 3e-4  # gain per step and parameter below which a candidate has shown what it is worth
 PATIENCE = 20  # a candidate that would need more steps than this to catch up, at its pace, is given up
 
+Move = Callable[[Step], Iterator[State]]
+
 
 class Candidate(NamedTuple):
     """A fit with fixed numbers of factors, in NumPy arrays."""
@@ -58,10 +60,10 @@ class Search:
         """Start from the spectrum, and take improvements until no move has one."""
         moves = self.moves
         drops = [partial(self.drop, SPECIFIC), partial(self.drop, SHARED)]
-        every = [moves.add_shared, moves.promote, moves.add_specific, moves.demote, *drops, moves.turn]
+        every: list[Move] = [moves.add_shared, moves.promote, moves.add_specific, moves.demote, *drops, moves.turn]
         return self.improve(moves.start(), every)
 
-    def improve(self, start: State, every: Sequence[Callable[[Step], Iterator[State]]]) -> Candidate:
+    def improve(self, start: State, every: Sequence[Move]) -> Candidate:
         best, current, failures = self.settle(start), 0, 0
         while failures < len(every) and not self.budget.spent:
             tried = (self.settle(state, best) for state in every[current % len(every)](best.step))
