@@ -55,7 +55,7 @@ def _quantities(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(fit, GraphFit):
         return fit.edges["coupling"].to_numpy(), fit.draws["coupling"].reshape(-1, len(fit.edges))
     assert isinstance(fit, FactorFit)
-    usable = np.flatnonzero(fit.counts.all(0) & fit.scaling.estimable[:, fit.scaling.modelled].all(0))
+    usable = np.flatnonzero(fit.scaling.identified)
     some = np.flatnonzero(fit.scaling.modelled)[usable[:: 1 + (len(usable) - 1) // MOST_VARIABLES]]
     effects = fit.draws["coefficients"][:, :, some]
     estimates, draws = (

@@ -79,6 +79,8 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
         raise ValueError(f"{reason} method must be {' or '.join(map(repr, methods))}, not {method!r}.")
     if isinstance(model, MultiIsing) and (start or devices or not data.in_memory):
         raise ValueError("`start`, `devices` and tables on disk are for the factor models.")
+    if not isinstance(devices, Sequence | None):
+        raise TypeError(f"`devices` takes a list of JAX devices, such as jax.devices()[:2], not {devices!r:.80}.")
     options = Options(
         seed, max_iterations, tolerance, accelerate, batch_size, chains, draws, warmup, progress or silent
     )

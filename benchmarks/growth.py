@@ -4,7 +4,7 @@ import argparse
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -42,25 +42,24 @@ def in_memory(rows: int, variables: int, batches: int = 4, gaps: float = 0) -> d
     return times | {"added": (times["peak GB"] - before - 0.5) / cells.nbytes * 1e9, "factors": found[0].shape[1]}
 
 
-def graphs(items: int) -> dict[str, float]:
+def graphs(items: int, method: str) -> dict[str, float]:
     frame, truth = trees(np.random.default_rng(1000), items, 500, [0, 0, 1, 1])
-    start, edges = time.perf_counter(), ms.fit(ms.MultiIsing(), ms.Studies(frame, "group"), "vi").edges
+    start, edges = time.perf_counter(), ms.fit(ms.MultiIsing(), ms.Studies(frame, "group"), method).edges
     mcc = ms.measures.mcc(edges["probability"] > 0.5, truth.ravel())
     return {"first": time.perf_counter() - start, "peak GB": peak_gb(), "MCC": mcc}
 
 
 def iteration() -> dict[str, float]:
-    """One step of vi on msfa-5000, beside NumPy's x W' and U'x: with the 8 true factors, and the arrays' 16 columns."""
-    work, moments = simulate("msfa-5000", 1000), []
-    data = ms.Studies(work.frame, "study")
-    ms.fit(ms.MultiStudyFactors(), data, tolerance=1e-9, progress=lambda _: moments.append(time.perf_counter()))
-
-    def products(columns: int) -> Callable[[], object]:
-        weights = np.ones((columns, data.x.shape[1]))
-        return lambda: (data.x @ weights.T).T @ data.x
-
-    times = {f"products, {k} columns": min(seconds(products(k)) for _ in range(7)) for k in (8, 16)}
-    return {"iteration": statistics.median(np.diff(moments[-20:])), **times}
+    """The median of the last iterations of vi on msfa-5000, and NumPy's best x W' and U'x with the 8 true factors."""
+    data, moments, iterations = ms.Studies(simulate("msfa-5000", 1000).frame, "study"), [], []
+    weights, products = np.ones((8, data.x.shape[1])), []
+    for _ in range(5):
+        fit = ms.fit(
+            ms.MultiStudyFactors(), data, tolerance=1e-9, progress=lambda _: moments.append(time.perf_counter())
+        )
+        iterations += list(np.diff(moments[-len(fit.objective) :]))
+        products += [seconds(lambda: (data.x @ weights.T).T @ data.x) for _ in range(5)]
+    return {"iteration": statistics.median(iterations), "products": min(products)}
 
 
 def write(path: Path, rows: int, gaps: float) -> None:
@@ -94,7 +93,7 @@ if __name__ == "__main__":
         rows = {
             str(shape): afresh(in_memory, *shape) for shape in [(1_000_000, 200), (2000, 50_000), (10_000, 1000, 200)]
         }
-        show(rows | {"Ising, 200 items": afresh(graphs, 200)})
+        show(rows | {f"Ising, 200 items, {method}": afresh(graphs, 200, method) for method in ("vi", "gibbs")})
     if "iteration" in parts:
         show({"msfa-5000": afresh(iteration)})
     if "streaming" in parts:

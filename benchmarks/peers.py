@@ -31,13 +31,16 @@ def best_seconds(task: Callable[[], object]) -> float:
         return first if first > 20 else min(first, seconds(task))
 
 
-def factor_peers(work: Workload) -> dict[str, float]:
+def factor_peers(work: Workload, gaps: float) -> dict[str, float]:
     """scikit-learn is told the rank. It and ComBat do less than the models, and take no missing cells."""
     from rivals import combat
     from sklearn.decomposition import FactorAnalysis
 
     residuals, frame, rank = work.residuals, work.frame, len(work.shared) + work.specific[..., 0].size
+    residuals[np.random.default_rng(0).random(residuals.shape) < gaps] = np.nan
     times = {"mofapy2": best_seconds(lambda: mofa(residuals, work.study, 30 if work.specific.size else 20))}
+    if gaps:
+        return times
     times["scikit-learn"] = best_seconds(lambda: FactorAnalysis(rank).fit(residuals))
     if len(work.noise) > 1:
         times["ComBat"] = best_seconds(lambda: combat(frame, list(frame.filter(regex="^x")), work.terms))

@@ -20,6 +20,7 @@ import multistudy as ms
 
 SEED = 1000
 FITS = ["batch-250", "bands-1500", "batch-5000", "msfa-100", "msfa-500", "msfr-42", "ising-10", "ising-50"]
+GAPPED = ["batch-250", "batch-5000", "msfr-42"]
 PRIORS = ["mom", "normal", "laplace", "laplace-mom", "mgp", "flat"]
 ENGINES = [
     *(("batch-250", prior, "em" if prior == "flat" else "vi", 0) for prior in PRIORS[1:]),
@@ -27,7 +28,7 @@ ENGINES = [
     *(("msfa-100", prior, "em" if prior == "flat" else "vi", 0) for prior in PRIORS if prior != "mgp"),
     *(("msfa-100", "mgp", method, 0) for method in ("svi", "em", "gibbs")),
     ("msfr-20", "mgp", "nuts", 0),
-    *((name, None, None, 0.2) for name in ("batch-250", "batch-5000", "msfr-42", "ising-10")),
+    ("ising-10", None, None, 0.2),
     ("ising-10", None, "vi", 0),
     ("ising-50", None, "vi", 0),
     ("ising-5", None, "nuts", 0),
@@ -56,9 +57,9 @@ def fit(name: str, prior: str | None = None, method: str | None = None, gaps: fl
     return first_and_repeat(lambda: getattr(ms.fit(model, ms.Studies(frame, **roles), method), main))
 
 
-def peers(name: str) -> dict[str, float]:
+def peers(name: str, gaps: float = 0) -> dict[str, float]:
     if not name.startswith("ising"):
-        return factor_peers(simulate(name, SEED))
+        return factor_peers(simulate(name, SEED), gaps)
     groups = [block.drop(columns="group").to_numpy() for _, block in case(name)[1].groupby("group")]
     return {"lasso": seconds(lambda: [elasso(z) for z in groups])}
 
@@ -93,6 +94,13 @@ if __name__ == "__main__":
     names = [name for part in parts for name in {"fits": FITS, "engines": [], "stages": []}.get(part, [part])]
     if names:
         show({name: afresh(fit, name) | afresh(peers, name) for name in names})
+    if "fits" in parts:
+        show(
+            {
+                f"{name}, a fifth missing": afresh(fit, name, None, None, 0.2) | afresh(peers, name, 0.2)
+                for name in GAPPED
+            }
+        )
     if "engines" in parts:
         show({tuple(str(part or "") for part in engine): afresh(fit, *engine) for engine in ENGINES})
     if "stages" in parts:

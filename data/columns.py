@@ -64,14 +64,14 @@ def blank(column: pd.Series) -> np.ndarray:
 
 
 def levels(column: pd.Series, literal: bool = False) -> pd.Index:
-    """The labels in use: in a categorical's own order, or else sorted with "s2" before "s10".
+    """The labels in use: in a categorical's own order, or else in their `natural` one.
 
     Labels that differ only in spelling are taken for a slip, unless they are `literal`.
     """
     if isinstance(column.dtype, pd.CategoricalDtype):
         found = list(column.cat.remove_unused_categories().cat.categories)
     else:
-        found = sorted(column.unique(), key=_natural)
+        found = sorted(column.unique(), key=natural)
     alike = defaultdict(list)
     for label in found:
         alike[str(label) if literal else spelling(label)].append(label)
@@ -83,7 +83,8 @@ def levels(column: pd.Series, literal: bool = False) -> pd.Index:
     return pd.Index(found, tupleize_cols=False)
 
 
-def _natural(label: object) -> tuple[float, list[int | str], str]:
+def natural(label: object) -> tuple[float, list[int | str], str]:
+    """A key that sorts "s2" before "s10"."""
     text = str(label)
     number = float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) else np.inf
     return number, [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", loose(text)))], text

@@ -54,7 +54,7 @@ def read(
         return Studies(_opened(path), study, covariates, variables, id, samples=samples, **options)  # type: ignore[arg-type]
     literal = as_list(options.get("categorical")) + as_list(options.get("ignore"))
     terms = as_list(covariates) + as_list(options.get("remove"))
-    hints = Hints(as_list(study) + as_list(id), literal, terms, variables, bool(options.get("coding")))
+    hints = Hints(as_list(study) + as_list(id), literal, terms, variables, bool(options.get("coding")), as_list(id))
     table, annotation = read_tables(path, samples, hints, sheet, encoding, id, by_table=False)
     return Studies(table, study, covariates, variables, id, samples=annotation, **options)
 
@@ -67,7 +67,9 @@ def read_like(
     data.id_column = options.get("id") or data.id_column
     categories = [name for name, known in data.terms.levels.items() if known is not None]
     labels = as_list(data.study_column) + as_list(data.id_column)
-    hints = Hints(labels, categories, list(data.terms.levels), list(data.variables), bool(data.codes))
+    hints = Hints(
+        labels, categories, list(data.terms.levels), list(data.variables), bool(data.codes), as_list(data.id_column)
+    )
     table, annotation = read_tables(path, samples, hints, sheet, encoding, data.id_column, data.by_table)
     return data.like(table, True, None if annotation is None else Sheet(annotation, options.get("ignore")))
 
@@ -84,7 +86,9 @@ def read_tables(
     if samples is not None:
         taken = sheet if Path(samples) == Path(files[0]) else None  # both may be in one workbook
         annotation = _read_file(Path(samples), hints._replace(variables=[]), None, encoding, taken)
-        hints = Hints([], [*hints.literal, *as_list(id), *annotation.columns], [], None, hints.coded, matrix=True)
+        hints = Hints(
+            [], [*hints.literal, *as_list(id), *annotation.columns], [], None, hints.coded, hints.ids, matrix=True
+        )
     if not isinstance(path, Mapping):
         if len(path) == 1 and not by_table:
             return _read_file(Path(path[0]), hints, sheet, encoding), annotation
@@ -127,6 +131,10 @@ def _stem(path: Path) -> str:
 
 def _read_file(path: Path, hints: Hints, sheet: str | None, encoding: str, taken: str | None = None) -> Any:
     suffix = path.suffix.lower()
+    if path.is_dir():
+        with _reading(path):
+            folder = ParquetRows(path)
+            return folder.labels(list(folder.columns)).drop(columns=folder.index)
     if suffix not in (*EXCEL, *PARQUET, ".h5ad"):
         return read_delimited(path, hints, encoding)
     with _reading(path):

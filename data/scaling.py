@@ -33,6 +33,11 @@ class Scaling:
     def modelled(self) -> np.ndarray:
         return self.spread > 0
 
+    @property
+    def identified(self) -> np.ndarray:
+        """Which of the modelled variables have data on every study's mean and on every effect."""
+        return (self.census.counts.all(0) & self.estimable.all(0))[self.modelled]
+
     def covariates(self, data: Studies) -> np.ndarray:
         """Centred within each study, uncorrelated and of unit variance, which decouples their updates."""
         return (data.design.to_numpy() - self.covariate_centre[data.study]) @ self.whitening

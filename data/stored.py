@@ -1,17 +1,20 @@
 """Tables that stay on disk, and are read a chunk of rows at a time: Parquet, and AnnData in backed mode."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 
-from .columns import cells_of
-from .errors import DataError
+from .columns import cells_of, natural
+from .errors import DataError, listing
 
 CHUNK = 2**21  # cells, or 16 MB
+NO_KEY = "__HIVE_DEFAULT_PARTITION__"  # names the subfolder of the rows without a label
 NOT_LOADED = "This needs the rows in memory, and they are on disk or were not saved."
 
 
@@ -36,29 +39,39 @@ class Stored(Protocol):
 
 
 class ParquetRows:
-    """A Parquet file, or a folder of them."""
+    """A Parquet file, or a folder of them. Subfolders named like `batch=a` give their rows that label."""
 
     def __init__(self, path: Path) -> None:
         from pyarrow.parquet import ParquetFile
 
-        paths = sorted(path.glob("*.parquet")) if path.is_dir() else [path]
-        if not paths:
+        names = sorted((file.relative_to(path) for file in path.glob("**/*.parquet")), key=natural)
+        names = [name for name in names if not any(part[0] in "._" for part in name.parts)]
+        if path.is_dir() and not names:
             raise DataError(f"{path} has no .parquet files.")
+        paths = [path / name for name in names] or [path]
         # A buffer makes Arrow read a page at a time, however large the file's row groups are.
-        self.files = [ParquetFile(file, buffer_size=2**16, pre_buffer=False) for file in paths]
-        schema, self.stamps = self.files[0].schema_arrow, _stamps(paths)
-        self.index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
-        self.columns, self.annotations = pd.Index(schema.names), pd.Index(self.index)
-        if any(set(file.schema_arrow.names) != set(schema.names) for file in self.files):
-            raise DataError(f"The files in {path} have different columns. Give them all the same.")
+        self.files, self.stamps = [ParquetFile(p, buffer_size=2**16, pre_buffer=False) for p in paths], _stamps(paths)
+        self.keys = [dict(re.findall(r"([^/=]+)=([^/]*)/", name.as_posix())) for name in names] or [{}]
+        stored = [[*file.schema_arrow.names, *keys] for file, keys in zip(self.files, self.keys, strict=True)]
+        common = set(stored[0]).intersection(*stored)
+        for file, own in zip(paths, stored, strict=True):
+            if odd := [name for name in own if name not in common and not name.startswith("__index_level")]:
+                raise DataError(f"{file} has the columns {listing(odd)}, which others lack. Give all files the same.")
+        index = (self.files[0].schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        self.index = [name for name in index if isinstance(name, str) and name in common]
+        self.columns = pd.Index([name for name in stored[0] if name in common])
+        self.annotations = pd.Index([*self.index, *self.keys[0]])
 
     def labels(self, columns: Sequence[Any]) -> pd.DataFrame:
-        names, size = list(dict.fromkeys([*self.index, *columns])), sum(file.metadata.num_rows for file in self.files)
-        frame = pd.DataFrame(index=pd.RangeIndex(1, size + 1, name="row"))
-        if names:
-            frame = pd.concat(file.read(names).to_pandas(ignore_metadata=True) for file in self.files).set_axis(
-                frame.index
+        def part(file: Any, keys: dict[str, str]) -> pd.DataFrame:
+            named = {key: None if text == NO_KEY else unquote(text) for key, text in keys.items() if key in names}
+            return (
+                file.read([name for name in names if name not in keys]).to_pandas(ignore_metadata=True).assign(**named)
             )
+
+        names = list(dict.fromkeys([*self.index, *columns]))
+        frame = pd.concat(map(part, self.files, self.keys))
+        frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
         return frame.set_index(self.index, drop=False) if self.index else frame
 
     def batches(self, columns: Sequence[Any], start: int, stop: int) -> Iterator[tuple[int, pd.DataFrame]]:

@@ -234,7 +234,8 @@ class Studies:
 
 
 def _stored(table: Any, needs_memory: bool) -> Stored | None:
-    stored = BackedRows(table) if getattr(table, "isbacked", None) is True else table
+    # AnnData reads all of a subset at once, so that can't be streamed.
+    stored = BackedRows(table) if getattr(table, "isbacked", None) is True and not table.is_view else table
     if not isinstance(stored, BackedRows | ParquetRows):
         return None
     if needs_memory:

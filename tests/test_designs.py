@@ -139,3 +139,19 @@ def test_a_fit_can_start_from_another_and_run_unaccelerated():
 def test_reaching_the_bound_is_said():
     result = ms.fit(ms.FactorRegression(factors=9), ms.Studies(TRAIN, "study", "v0"))
     assert "as many factors as the bound of 9 allows" in result.summary()
+
+
+@pytest.mark.parametrize("method", ["vi", pytest.param("gibbs", marks=pytest.mark.long)])
+def test_a_variable_that_a_study_never_measured(method):
+    work = studies(np.random.default_rng(4), [60, 90], variables=12, shared=2, specific=0)
+    lacking = work.frame.assign(x0=work.frame["x0"].where(work.study == 0))
+    result = ms.fit(ms.FactorRegression(), ms.Studies(lacking, "study"), method)
+    np.testing.assert_allclose(result.means.loc["x0"], lacking["x0"].mean(), atol=0.02)
+    if method == "gibbs":
+        assert result.intervals("means").loc["x0", "mean"].isna().tolist() == [False, True]
+
+    # Later values of it can't be corrected, and their unknown level must not pass for scores.
+    later = work.frame.assign(x0=work.frame["x0"] + 5 * work.study)
+    np.testing.assert_allclose(result.scores(later), result.scores())
+    with pytest.raises(ms.DataError, match="no values of 'x0' for study '1'"):
+        result.corrected(later)

@@ -30,6 +30,11 @@ ALIKE = {
     "spaces": CLEAN.replace(",", ", "),
     "spaces alone, as R writes": CLEAN.replace(",,", ",NA,").replace(",", " ").replace("None", '"None"'),
     "aligned": "Two genes\n" + "".join(f"{cell:>9}" for cell in re.split("(?<=\n)|,", CLEAN.replace(",,", ",.,"))),
+    "spaces around empty cells": CLEAN.replace(",", " "),
+    "spaces with decimal commas": SEMICOLONS.replace(";", " "),
+    "spaces and tabs": CLEAN.replace(",,", ",NA,").replace(",", " ", 7).replace(",", " \t").replace("3\n", "3 \n"),
+    "one stray separator": CLEAN.replace("25\n", "25,\n"),
+    "separators that end the rows only": CLEAN.replace("\n", ",\n").replace("b,\n", "b\n"),
     "bars": CLEAN.replace(",", "|"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
@@ -66,6 +71,19 @@ def test_spaces_and_bars_in_labels_are_no_separators(tmp_path, mark):
     assert list(read(tmp_path, text).index) == [f"s{mark}{i}" for i in range(3)]
 
 
+@pytest.mark.parametrize("separator", ", ")
+def test_a_stray_separator_shifts_nothing(tmp_path, separator):
+    text = "n,a\n1,5,\n2,6\n3,7\n".replace(",", separator)
+    np.testing.assert_array_equal(
+        read(tmp_path, text, study=None, covariates=None, id=None).x, [[1, 5], [2, 6], [3, 7]]
+    )
+
+
+def test_commas_in_quoted_labels_are_no_separators(tmp_path):
+    text = '"batch" "age" "a"\n' + "".join(f'"{i}" "Boston, MA" {i} 2\n' for i in range(3))
+    assert list(read(tmp_path, text, id=None).studies) == ["Boston, MA"]
+
+
 def test_compression_and_encodings(tmp_path):
     assert_clean(read(tmp_path, gzip.compress(CLEAN.encode()), "table.csv.gz"))
     assert_clean(read(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16"))
@@ -74,6 +92,11 @@ def test_compression_and_encodings(tmp_path):
 @pytest.mark.parametrize("header", [",batch", "batch"])
 def test_an_unnamed_first_column_names_the_rows(tmp_path, header):
     assert_clean(read(tmp_path, CLEAN.replace("id,batch", header), id=None))
+
+
+def test_row_names_beside_an_empty_column(tmp_path):
+    data = read(tmp_path, "batch\ta\tage\n1\tp\t\t30\n2\tp\t\t40\n", id=None)
+    assert (list(data.index), list(data.design["age"])) == (["1", "2"], [30, 40])
 
 
 @pytest.mark.parametrize("options", [{"ignore": "note"}, {"variables": ["a", "b"]}])
@@ -104,8 +127,13 @@ def test_very_wide_lines(tmp_path):
         ("", "empty|no table"),
         ("id,batch,age,a\n", "no rows"),
         ("words\nalone\n", "no table"),
-        ("just some words\nand more\n", "columns are .just"),
-        (CLEAN.replace(",", " "), "Line 3 has 4 of the header's 5"),
+        ("just some words\nand more\n", "columns are 'just"),
+        ("body mass\n1.5\n2.5\n", "no table"),
+        ("0.5,NA,2\n1.5,1,3\n", "header"),
+        ("2 0 1\n1 1 0\n", "header"),
+        ("bmi\n0,13\n1,25\n", "header"),
+        ('"batch" "age" "a" "b"\n"1" 1 30 0.5 \n"2" 2 40 1.5 \n', "row names"),
+        ('"batch" "age" "a" "b"\n"1" 1 30  0.5\n"2" 2 40  1.5\n', "row names"),
         ("1.5,2.5\n3.5,4.5\n", "header"),
         (CLEAN.replace("a,b", "a,a"), "more than once: 'a'"),
         (CLEAN.replace("a,b", ",b"), "no name"),
@@ -114,7 +142,7 @@ def test_very_wide_lines(tmp_path):
         (CLEAN.replace("-2.25", "inf"), "infinite"),
         (CLEAN.replace("-2.25", '"1,234"'), "ambiguous: '1,234'"),
         (SEMICOLONS.replace("-2,25", "1.234"), "point.*'1.234'"),
-        (CLEAN + "10,NA,1,2,3,4\n", "line 5"),
+        (CLEAN + "10,NA,1,2,3,4\n", "no name.*row '4'"),
         (CLEAN + "10,NA,1,2", "[Ll]ine 5"),
         (CLEAN.replace("None", "Málaga").encode("cp1252"), "UTF-8"),
     ],

@@ -67,6 +67,28 @@ def test_backed_anndata_is_read_in_chunks(form, tmp_path, small_chunks, write_h5
     data = ms.read(tmp_path / "cells.h5ad", "study", "v0", on_disk=True)
     assert [len(x) for _, x in data.chunks(range(100, 1000))] == [400, 400, 100]
     np.testing.assert_allclose(ms.fit(MODEL, data, "svi", tolerance=1e-9).loadings, expected(0).loadings, atol=1e-6)
+    subset = data.x.file.adata[:, ["x3", "x1"]]
+    np.testing.assert_array_equal(ms.Studies(subset, "study", "v0").x, cells[["x3", "x1"]])
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_folders_of_parquet_files(tmp_path, on_disk):
+    def read(name):
+        data = ms.read(tmp_path / name, "study", "v0", on_disk=on_disk)
+        return list(data.studies[data.study]), np.vstack([x for _, x in data.chunks()])
+
+    frame = table(0)[:60].assign(study=lambda rows: "site " + rows["study"].astype(str)).sort_values("study")
+    frame.to_parquet(tmp_path / "by study", partition_cols=["study"])
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "._part-0.parquet").write_text("what macOS adds")
+    for i in range(12):
+        frame[5 * i : 5 * i + 5].to_parquet(tmp_path / "parts" / f"part-{i}.parquet", index=i % 2 == 0)
+    for name in "by study", "parts":
+        np.testing.assert_equal(read(name), (list(frame["study"]), frame.filter(regex="^x").to_numpy()))
+
+    frame.assign(extra=1).to_parquet(tmp_path / "parts" / "part-12.parquet")
+    with pytest.raises(ms.DataError, match=r"part-12\.parquet has the columns 'extra'"):
+        read("parts")
 
 
 WORKER = """

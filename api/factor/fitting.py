@@ -55,7 +55,7 @@ def fit_factors(
     run = run._replace(draws=aligned(run.draws, solution.state))
     # Alignment can hide chains that disagree, and invariants can't see sparse factors that are turned differently.
     mixing = sampled.mixing._replace(r_hat=max(sampled.mixing.r_hat, agreement(run.draws, solution.state).r_hat))
-    solution = summarised(solution, source, run, sampled._replace(mixing=mixing))
+    solution = summarised(solution, source, run, sampled._replace(mixing=mixing), ~scaling.identified)
     return FactorFit(data, method, options, model, scaling, solution, in_units(run.draws, solution, scaling, data))
 
 

@@ -43,6 +43,8 @@ def intervals(fit: FactorFit, name: str, probability: float) -> pd.DataFrame:
     result = table(_pooled(fit, name if len(axes[name][1]) else "coefficients")[..., : len(axes[name][1])], axes[name])
     if name == "coefficients":
         result.loc[~fit.scaling.estimable.T.ravel()] = np.nan
+    elif name in ("means", "noise"):
+        result.loc[fit.scaling.census.counts.T.ravel() == 0] = np.nan
     return result
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..data import DataError, Studies
 from ..data.census import Share
+from ..data.errors import listing
 from ..data.scaling import Scaling
 from ..data.shapes import MOST_CELLS
 from ..inference.chains import pooled
@@ -49,6 +50,7 @@ class Piece(NamedTuple):
     own: Factors
     noise: np.ndarray  # (p,) standardised variances
     varies: np.ndarray  # (all variables,): whether the study has more than one value of each
+    unknown: np.ndarray  # (p,): the variables whose level in the study is unknown, and which so say nothing of scores
 
     def weights(self, index: int) -> np.ndarray:
         mean = self.solution.state.blocks[index].mean
@@ -56,7 +58,10 @@ class Piece(NamedTuple):
 
     def scores(self, shared: Factors) -> tuple[np.ndarray, np.ndarray]:
         """On the shared factors, and on the study's own."""
-        first, second = np.hsplit(self.solution.scores(self.table), [len(self.weights(SHARED))])
+        table = (
+            self.table._replace(x=np.where(self.unknown, np.nan, self.table.x)) if self.unknown.any() else self.table
+        )
+        first, second = np.hsplit(self.solution.scores(table), [len(self.weights(SHARED))])
         return first @ shared.turn.T, second @ self.own.turn.T
 
     def signal(self, shared: Factors) -> tuple[np.ndarray, np.ndarray]:
@@ -97,9 +102,15 @@ class Applied:
                 found, measured = self._unseen[id(solution), s], ~np.isnan(table.x).all(0)
                 (own,) = oriented(found, SPECIFIC)
                 noise = np.where(measured, 1 / found.state.precision[0], fit.standard_noise[1])
+            unknown = self._unmeasured(s)[self.scaling.modelled]
             for rows in parts:
                 data = whole.subset(rows)
-                yield Piece(rows, data, self._table(data, s if s < known else 0), found, own, noise, varies)
+                yield Piece(rows, data, self._table(data, s if s < known else 0), found, own, noise, varies, unknown)
+
+    def _unmeasured(self, study: int) -> np.ndarray:
+        """The variables whose level in a study the fit can't know."""
+        counts = self.scaling.census.counts
+        return (counts[study] if study < len(counts) else counts.sum(0)) == 0
 
     def _table(self, data: Studies, study: int) -> Table:
         return standardised(data, self.scaling)._replace(study=np.full(len(data.x), study))
@@ -150,6 +161,11 @@ class Applied:
         typical = usual if reference is None else scaling.covariate_centre[reference]
         for piece in self._pieces(fit.solution):
             s, cells = piece.data.study[0], piece.data.x
+            if (unknown := self._unmeasured(s) & ~np.isnan(cells).all(0)).any():
+                raise DataError(
+                    f"The fit had no values of {listing(fit.data.variables[unknown])} for study "
+                    f"{str(self.data.studies[s])!r}, so it can't correct them. Empty them, or fit again with them."
+                )
             cells -= (piece.data.design.to_numpy() - typical)[:, unwanted] @ coefficients[unwanted] * piece.varies
             if s != reference:
                 mean, own = piece.signal(self._shared)

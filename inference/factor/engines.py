@@ -70,7 +70,8 @@ def with_spare_columns(solution: Solution, source: Source, budget: Budget, seed:
 
 def solve_study(known: Solution, table: Table, seed: int = 0) -> Solution:
     """The means, noise and own factors of one further study, with all that `known`'s studies share held fixed."""
-    model, (moves, rows) = known.model, _prepare(known.model, Source.of(table), seed, condense=True)
+    room = max(128, 1 << len(table.x).bit_length())  # so that studies of many sizes compile few passes
+    model, (moves, rows) = known.model, _prepare(known.model, Source.of(table), seed, condense=True, room=room)
     own = limits_of(model, np.repeat(moves.rows.sizes.astype(int), 2), table.x.shape[1], 0)[SPECIFIC]
     most = own.most[:1] * (len(known.state.precision) > 1)
     moves.limits = {SPECIFIC: Limits(min(own.least, int(most[0])), most)}
@@ -83,9 +84,9 @@ def solve_study(known: Solution, table: Table, seed: int = 0) -> Solution:
     return _solution(search, search.settle(fit.state, tolerance=TOLERANCE["vi"] / 100), known.point)
 
 
-def _prepare(model: FactorModel, source: Source, seed: int, condense: bool) -> tuple[Moves, Rows]:
+def _prepare(model: FactorModel, source: Source, seed: int, condense: bool, room: int = 0) -> tuple[Moves, Rows]:
     """The rows on the device, and moves that read them from NumPy. On a CPU the two share their memory."""
-    rows = arrange(source, condense)
+    rows = arrange(source, condense, room)
     return Moves(model, rows, rows, np.random.default_rng(seed)), jax.device_put(rows)
 
 

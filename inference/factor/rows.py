@@ -88,12 +88,12 @@ def tile_height(rows: int, studies: int, variables: int, complete: bool) -> int:
     return int(max(-(-typical // max(-(-typical // most), min(studies, 2))), min(2 * typical, 24)))
 
 
-def arrange(source: Source | Table, condense: bool = True) -> Rows:
-    """Lay out all the rows on one device, condensed if that pays."""
+def arrange(source: Source | Table, condense: bool = True, room: int = 0) -> Rows:
+    """Lay out all the rows on one device: condensed if that pays, and else with any further `room`."""
     source = Source.of(source) if isinstance(source, Table) else source
-    return (
-        condensed(source) if condense and source.condensable else lay_out(source, source.read(source.part), source.part)
-    )
+    if condense and source.condensable:
+        return condensed(source)
+    return lay_out(source, source.read(source.part), source.part, room)
 
 
 def lay_out(source: Source, chunks: Iterable[tuple[int, Table]], part: range, room: int = 0) -> Rows:

@@ -78,16 +78,20 @@ def _is_stuck(solution: Solution, draws: Draw) -> bool:
     return bool(seen < expected / 2 - 0.1)
 
 
-def summarised(solution: Solution, source: Source, run: Run, sampled: Sampled) -> Solution:
-    """The moments of a run whose draws have been aligned with `solution`."""
+def summarised(solution: Solution, source: Source, run: Run, sampled: Sampled, loose: np.ndarray) -> Solution:
+    """The moments of a run whose draws have been aligned with `solution`.
+
+    Some mean or effect of each `loose` variable has no data. Its draws roam over a wide prior and their
+    average is only Monte Carlo error, so those variables keep their variational means and effects.
+    """
     state, draws, included = solution.state, pooled(run.draws), dict(solution.included)
 
     def widened(values: Any, index: int) -> np.ndarray:
         return np.pad(values, [(0, 0), (0, state.blocks[index].mean.shape[1] - values.shape[1]), (0, 0)])
 
     for index, (block, drawn) in enumerate(zip(state.blocks, draws.weights, strict=True)):
-        moments = {"mean": widened(drawn.mean(0), index), "variance": widened(drawn.var(0), index)}
-        state = state.with_block(index, block._replace(**moments))
+        mean = np.where(loose & (index < SHARED), block.mean, widened(drawn.mean(0), index))
+        state = state.with_block(index, block._replace(mean=mean, variance=widened(drawn.var(0), index)))
     included |= {index: widened(drawn.mean(0), index) for index, drawn in enumerate(draws.included, SHARED)}
     state = state._replace(precision=draws.precision.mean(0))
     gram = np.asarray(pass_over(jax.device_put(arrange(source)), state).gram)
