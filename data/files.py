@@ -11,8 +11,9 @@ from typing import Any
 import pandas as pd
 
 from .columns import Names, as_list
-from .delimited import Hints, read_delimited
+from .delimited import read_delimited
 from .errors import DataError, listing
+from .headers import Hints
 from .sheets import Sheet
 from .stored import ParquetRows
 from .studies import Studies

@@ -65,9 +65,8 @@ class ParquetRows:
     def labels(self, columns: Sequence[Any]) -> pd.DataFrame:
         def part(file: Any, keys: dict[str, str]) -> pd.DataFrame:
             named = {key: None if text == NO_KEY else unquote(text) for key, text in keys.items() if key in names}
-            return (
-                file.read([name for name in names if name not in keys]).to_pandas(ignore_metadata=True).assign(**named)
-            )
+            table = file.read([name for name in names if name not in keys])
+            return table.to_pandas(ignore_metadata=True).assign(**named)
 
         names = list(dict.fromkeys([*self.index, *columns]))
         frame = pd.concat(map(part, self.files, self.keys))

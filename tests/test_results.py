@@ -78,6 +78,7 @@ def test_parameters_are_in_the_datas_units():
 def test_sparse_loadings_are_zero_where_not_selected_and_ordered():
     result = fitted()
     assert ((result.loadings != 0) == (result.inclusion > 0.5)).all(axis=None)
+    assert ((result.specific_loadings["NA"] != 0) == (result.specific_inclusion["NA"] > 0.5)).all(axis=None)
     assert (result.loadings != 0).sum(axis=None) == np.count_nonzero(WORK.shared)
     assert result.loadings.div(result.scaling.spread, axis=0).pow(2).sum().is_monotonic_decreasing
     with pytest.raises(AttributeError, match="spike-and-slab"):

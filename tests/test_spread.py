@@ -86,6 +86,8 @@ def test_folders_of_parquet_files(tmp_path, on_disk):
     for name in "by study", "parts":
         np.testing.assert_equal(read(name), (list(frame["study"]), frame.filter(regex="^x").to_numpy()))
 
+    assert len(ms.read(tmp_path / "parts", variables=["x0"], on_disk=on_disk).index) == 60
+
     frame.assign(extra=1).to_parquet(tmp_path / "parts" / "part-12.parquet")
     with pytest.raises(ms.DataError, match=r"part-12\.parquet has the columns 'extra'"):
         read("parts")

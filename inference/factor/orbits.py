@@ -152,9 +152,7 @@ def exchange(variates: Variates, prior: Prior, block: Block, included: Array) ->
     rank = jnp.arange(block.active.shape[1])
     first, second = (variates.uniform(2, len(block.mean), 1) * block.active.sum(1, keepdims=True)).astype(int)
     order = jnp.where(rank == first, second, jnp.where(rank == second, first, rank))
-    gain = prior.cost(block.hyper, block.active, True) - prior.cost(
-        prior.reorder(block.hyper, order), block.active, True
-    )
-    order = jnp.where(variates.accepts(jnp.where(block.active, gain, 0.0).sum(1))[:, None], order, rank)
+    before, after = (prior.cost(own, block.active, True) for own in (block.hyper, prior.reorder(block.hyper, order)))
+    order = jnp.where(variates.accepts(jnp.where(block.active, before - after, 0.0).sum(1))[:, None], order, rank)
     hyper = prior.reorder(block.hyper, order)
     return block._replace(mean=reordered(block.mean, order), hyper=hyper), reordered(included, order)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -105,4 +106,4 @@ def streamed(source: Source, sample: Source) -> tuple[Rows, Pass]:
     return replace(rows, squares=source.total(squares, np.add)), moments
 
 
-_add = jax.jit(partial(jax.tree.map, jax.numpy.add))
+_add = jax.jit(partial(jax.tree.map, jnp.add))

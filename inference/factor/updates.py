@@ -88,9 +88,8 @@ def residual_squares(rows: Rows, moments: Moments, state: State) -> Array:
 
     def change(study: Array) -> Array:
         mean, variance, _ = state.of_study(study)
-        return (energy[study] * variance - mean * (moments.cross[study] + moments.unexplained(rows, study, mean))).sum(
-            0
-        )
+        explained = mean * (moments.cross[study] + moments.unexplained(rows, study, mean))
+        return (energy[study] * variance - explained).sum(0)
 
     return (rows.squares + jax.lax.map(change, jnp.arange(len(energy)))).clip(0)
 

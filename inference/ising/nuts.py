@@ -14,7 +14,7 @@ from numpyro.infer.util import log_density
 
 from ...models import MultiIsing
 from ...models.arrays import Array
-from ..chains import Plan, Run, run_chains
+from ..chains import Mixing, Plan, Run, run_chains
 from ..options import Options
 from .field import Field
 from .gibbs import Draw
@@ -27,7 +27,11 @@ class _Kernel(HMCGibbs):
 
 
 def run_nuts(
-    model: MultiIsing, arguments: dict[str, Any], options: Options, watch: Callable[[Draw], np.ndarray], judge: Any
+    model: MultiIsing,
+    arguments: dict[str, Any],
+    options: Options,
+    watch: Callable[[Draw], np.ndarray],
+    judge: Callable[[np.ndarray], Mixing],
 ) -> tuple[Run, np.ndarray]:
     """The run, and which of its draws diverged."""
     program, groups = partial(model.program, **arguments), arguments["z"].shape[1]
