@@ -36,7 +36,7 @@ class Scaling:
     @property
     def identified(self) -> np.ndarray:
         """Which of the modelled variables have data on every study's mean and on every effect."""
-        return (self.census.counts.all(0) & self.estimable.all(0))[self.modelled]
+        return np.vstack([self.census.counts > 0, self.estimable])[:, self.modelled].min(0)
 
     def covariates(self, data: Studies) -> np.ndarray:
         """Centred within each study, uncorrelated and of unit variance, which decouples their updates."""
