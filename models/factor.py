@@ -81,7 +81,7 @@ class FactorModel:
             specific: The number of each study's own factors, or one number for all.
             observed: Which cells count, (n, p). `x` must still be finite in the others.
             integrate: Whether to integrate out the scores and the spike-and-slab indicators.
-            counts: How many rows each one stands for, (n,).
+            counts: With `integrate`, how many rows each one stands for, (n,).
         """
         variables = variables if x is None else x.shape[1]
         shared = self.counts[0] if shared is None else shared

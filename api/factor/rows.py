@@ -58,10 +58,8 @@ class Piece(NamedTuple):
 
     def scores(self, shared: Factors) -> tuple[np.ndarray, np.ndarray]:
         """On the shared factors, and on the study's own."""
-        table = (
-            self.table._replace(x=np.where(self.unknown, np.nan, self.table.x)) if self.unknown.any() else self.table
-        )
-        first, second = np.hsplit(self.solution.scores(table), [len(self.weights(SHARED))])
+        x = np.where(self.unknown, np.nan, self.table.x) if self.unknown.any() else self.table.x
+        first, second = np.hsplit(self.solution.scores(self.table._replace(x=x)), [len(self.weights(SHARED))])
         return first @ shared.turn.T, second @ self.own.turn.T
 
     def signal(self, shared: Factors) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +77,7 @@ class Applied:
     fit: "FactorFit"
     data: Studies
     scaling: Scaling  # with a centre for each of the data's studies
-    _unseen: dict[tuple[int, int], Solution] = field(default_factory=dict)  # by the known solution's id, and study
+    _unseen: dict[tuple[int, int], Solution] = field(default_factory=dict)
 
     def _pieces(self, solution: Solution) -> Iterator[Piece]:
         # Rows on disk come in the file's order. They are the training rows, so their studies are known.
@@ -96,16 +94,20 @@ class Applied:
             else:
                 table = self._table(batch := whole.subset(whole.study == s), 0)
                 varies = np.fmax.reduce(batch.x) > np.fmin.reduce(batch.x)
-                if (id(solution), s) not in self._unseen:
-                    with jax.enable_x64(True):
-                        self._unseen[id(solution), s] = solve_study(solution, table, fit.options.seed)
-                found, measured = self._unseen[id(solution), s], ~np.isnan(table.x).all(0)
+                found, measured = self._solved(solution, s, table), ~np.isnan(table.x).all(0)
                 (own,) = oriented(found, SPECIFIC)
                 noise = np.where(measured, 1 / found.state.precision[0], fit.standard_noise[1])
             unknown = self._unmeasured(s)[self.scaling.modelled]
             for rows in parts:
                 data = whole.subset(rows)
                 yield Piece(rows, data, self._table(data, s if s < known else 0), found, own, noise, varies, unknown)
+
+    def _solved(self, known: Solution, study: int, table: Table) -> Solution:
+        """An unseen study is fitted once, for all the tables that are asked of it."""
+        if (key := (id(known), study)) not in self._unseen:
+            with jax.enable_x64(True):
+                self._unseen[key] = solve_study(known, table, self.fit.options.seed)
+        return self._unseen[key]
 
     def _unmeasured(self, study: int) -> np.ndarray:
         """The variables whose level in a study the fit can't know."""

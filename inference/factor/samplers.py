@@ -44,13 +44,9 @@ def corrected_draws(solution: Solution, source: Source, options: Options) -> Dra
 def _gibbs(solution: Solution, source: Source, starts: Sequence[State], options: Options, plan: Plan) -> Run:
     shared, specific = solution.state.ranks
     # The search leaves room to grow, which would only slow the sweeps.
-    kernel, starts = (
-        FactorGibbs(solution.model),
-        [s.narrowed(snug(shared), snug(max(specific))) for s in starts],
-    )
-    run = run_chains(
-        kernel, (arrange(source),), options, plan, Draw.invariants, starts=starts, later=solution.row_bytes(source)
-    )
+    starts = [state.narrowed(snug(shared), snug(max(specific))) for state in starts]
+    kernel, later = FactorGibbs(solution.model), solution.row_bytes(source)
+    run = run_chains(kernel, (arrange(source),), options, plan, Draw.invariants, starts=starts, later=later)
     return run._replace(draws=run.draws.trimmed(shared, max(specific)))
 
 
