@@ -168,7 +168,7 @@ def test_other_study_sizes_compile_nothing_and_other_numbers_of_rows_only_the_pa
     assert [compiled(0, 120), compiled(1, 120), compiled(2, 130)] == [3, 0, 1]
 
 
-@pytest.mark.parametrize("case", ["mom", "missing"])
+@pytest.mark.parametrize("case", cases(["mom", "missing"], slow={"mom"}))
 @pytest.mark.usefixtures("x64")
 def test_a_pass_without_the_unused_columns_gives_the_same_moments(case, monkeypatch):
     result = fitted(case, "vi")
