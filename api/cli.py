@@ -103,6 +103,8 @@ def fit(
     if foreign := settings.keys() - MODELS[model][1]:
         raise typer.BadParameter(f"{model} takes no --{min(foreign)}.")
     with _progress() as show:
+        from .data.answers import binary
+        from .data.scaling import learn_scaling
         from .output import prepare
 
         show(f"Reading {', '.join(map(str, files))}")
@@ -111,6 +113,11 @@ def fit(
         roles |= {"coding": _coding(coding), "transform": transform, "drop_unlabelled": drop_unlabelled}
         roles |= {"samples": samples, "sheet": sheet, "layer": layer, "encoding": encoding, "reference": reference}
         data = ms.read(files, study, id=id, **roles)
+        # The fit repeats these quick checks. Here, their errors need not wait for JAX.
+        if model is not Model.ISING:
+            learn_scaling(data)
+        elif not (data.design.shape[1] or data.transform):
+            binary(data.x, data.variables)
         prepare(out, [*files, *filter(None, [samples])])
         engine: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations, "chains": chains}
         engine |= {"method": method, "draws": draws, "warmup": warmup}
