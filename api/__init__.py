@@ -9,15 +9,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import plots
-    from .comparing import compare
-    from .data import DataError, Studies, datasets, read
-    from .diagnostics import measures
-    from .engines import compare_engines
-    from .factor.results import FactorFit
-    from .fitting import ConvergenceWarning, fit
-    from .ising.results import GraphFit
-    from .models import (
+    from multistudy import plots
+    from multistudy.comparing import compare
+    from multistudy.data import DataError, Studies, datasets, read
+    from multistudy.diagnostics import measures
+    from multistudy.engines import compare_engines
+    from multistudy.factor.results import FactorFit
+    from multistudy.fitting import ConvergenceWarning, fit
+    from multistudy.ising.results import GraphFit
+    from multistudy.models import (
         FactorRegression,
         FlatPrior,
         GammaProcessPrior,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         SpikeAndSlab,
         SpikeSlabPrior,
     )
-    from .storage import load
+    from multistudy.storage import load
 
 HOMES = {
     "data": ["DataError", "Studies", "datasets", "read"],

@@ -1,5 +1,5 @@
 """`python -m multistudy`."""
 
-from .cli import app
+from multistudy.cli import app
 
 app(prog_name="multistudy")

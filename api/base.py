@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .data import Studies
-from .describing import Description
-from .inference.options import Options
+from multistudy.data import Studies
+from multistudy.describing import Description
+from multistudy.inference.options import Options
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-    from .diagnostics.checks import CheckPlan, Checks
-    from .diagnostics.idata import Contents
-    from .diagnostics.page import Section
+    from multistudy.diagnostics.checks import CheckPlan, Checks
+    from multistudy.diagnostics.idata import Contents
+    from multistudy.diagnostics.page import Section
 
 NewRows = Any  # None, or whatever `Studies` takes or is
 
@@ -121,13 +121,13 @@ class Fit(ABC):
     @cached_property
     def idata(self) -> "DataTree":
         """For ArviZ: the posterior, each row's log-likelihood, the sampler's statistics and the data."""
-        from .trees import to_idata
+        from multistudy.trees import to_idata
 
         return to_idata(self)
 
     def predictive(self, draws: int = 100, prior: bool = False) -> "DataTree":
         """`idata` with `draws` simulated tables in `posterior_predictive` and, with `prior`, in `prior_predictive`."""
-        from .trees import with_predictions
+        from multistudy.trees import with_predictions
 
         return with_predictions(self, draws, prior)
 
@@ -137,7 +137,7 @@ class Fit(ABC):
 
     @cached_property
     def checks(self) -> "Checks":
-        from .checking import run_checks
+        from multistudy.checking import run_checks
 
         return run_checks(self)
 
@@ -147,7 +147,7 @@ class Fit(ABC):
         Without `draws`, a variational factor fit shows ArviZ only its estimate, which is quicker and far
         smaller. Once loaded, it makes its draws when they are needed.
         """
-        from .storage import save
+        from multistudy.storage import save
 
         save(self, Path(path), draws)
 
@@ -160,8 +160,8 @@ class Fit(ABC):
 
     def report(self, path: str | os.PathLike[str], credit: str = "") -> None:
         """Write one self-contained HTML page, with `credit` for the data at its foot."""
-        from .output import staged
-        from .report import page
+        from multistudy.output import staged
+        from multistudy.report import page
 
         text = page(self, credit)
         with staged(Path(path).parent) as scratch:

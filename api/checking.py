@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from .base import Fit, spaced
-from .diagnostics.checks import Checks, compare_tables
+from multistudy.base import Fit, spaced
+from multistudy.diagnostics.checks import Checks, compare_tables
 
 REPLICATES = 100
 

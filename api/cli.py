@@ -16,7 +16,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 import multistudy as ms
 
 if TYPE_CHECKING:
-    from .data import Studies
+    from multistudy.data import Studies
 
 app = typer.Typer(
     help="Bayesian analysis of several studies at once.",
@@ -103,9 +103,9 @@ def fit(
     if foreign := settings.keys() - MODELS[model][1]:
         raise typer.BadParameter(f"{model} takes no --{min(foreign)}.")
     with _progress() as show:
-        from .data.answers import binary
-        from .data.scaling import learn_scaling
-        from .output import prepare
+        from multistudy.data.answers import binary
+        from multistudy.data.scaling import learn_scaling
+        from multistudy.output import prepare
 
         show(f"Reading {', '.join(map(str, files))}")
         lists = {"covariates": covariates, "remove": remove, "variables": variables, "ignore": ignore}
@@ -138,8 +138,8 @@ def apply(
 ) -> None:
     """Score and correct new rows with a saved fit, even those of a batch that it never saw."""
     with _progress() as show:
-        from .data.files import read_like
-        from .output import prepare, write_results
+        from multistudy.data.files import read_like
+        from multistudy.output import prepare, write_results
 
         if (out / "fit.nc").exists():
             raise ValueError(f"{out} holds a fit and its results. Choose another output folder.")
@@ -149,8 +149,8 @@ def apply(
         result = ms.load(saved)
         rows = read_like(result.data, files, samples, sheet, encoding, id=id, ignore=_split(ignore))
         show(f"Applying it to {len(rows.x):,} rows")
-        from .describing import describe_rows
-        from .diagnostics.page import render
+        from multistudy.describing import describe_rows
+        from multistudy.diagnostics.page import render
 
         description = describe_rows(result, rows)
         tables = result.row_tables(rows) | {"log_density": result.log_density(rows).to_frame()}
@@ -181,7 +181,7 @@ def compare(
 def demo(out: Out = Path("multistudy-demo")) -> None:
     """Correct the batches of a small bladder cancer study, and write the results."""
     with _progress() as show:
-        from .output import prepare
+        from multistudy.output import prepare
 
         prepare(out)
         text = _run(ms.FactorRegression(), ms.datasets.bladder(), out, show, ms.datasets.BLADDER_CREDIT)
@@ -210,14 +210,14 @@ def _use_cache() -> None:
 
 
 def _run(model: Any, data: "Studies", out: Path, show: Callable[..., None], credit: str = "", **options: Any) -> str:
-    from .output import write_results
+    from multistudy.output import write_results
 
     _use_cache()
     show(f"Fitting {len(data.x):,} rows × {len(data.variables):,} variables")
     with warnings.catch_warnings(action="ignore", category=ms.ConvergenceWarning):  # the summary says so
         result = ms.fit(model, data, progress=lambda line: show(line, stage=False), **options)
     show("Checking the fit, and writing the tables and the report")
-    from .report import page
+    from multistudy.report import page
 
     tables = result.tables() | {"checks": result.check()}
     report, *names = write_results(out, tables, page(result, credit), partial(result.save, draws=False))

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from xarray import DataArray, DataTree
 
-from .base import Fit
-from .data import DataError, Studies
-from .data.errors import listing
-from .fitting import fit as run
-from .inference.options import silent
+from multistudy.base import Fit
+from multistudy.data import DataError, Studies
+from multistudy.data.errors import listing
+from multistudy.fitting import fit as run
+from multistudy.inference.options import silent
 
 
 def compare(

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .data import Studies
-from .data.errors import count
-from .data.notes import dropped_notes
+from multistudy.data import Studies
+from multistudy.data.errors import count
+from multistudy.data.notes import dropped_notes
 
 if TYPE_CHECKING:
-    from .base import Fit
-    from .inference.chains import Mixing
+    from multistudy.base import Fit
+    from multistudy.inference.chains import Mixing
 
 SAMPLERS = ("gibbs", "nuts")
 ENGINES = {

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .base import Fit
-from .data import Studies
-from .factor.intervals import covariance_draws
-from .factor.results import FactorFit
-from .fitting import fit as run
-from .ising.results import GraphFit
-from .models import FactorModel, MultiIsing
+from multistudy.base import Fit
+from multistudy.data import Studies
+from multistudy.factor.intervals import covariance_draws
+from multistudy.factor.results import FactorFit
+from multistudy.fitting import fit as run
+from multistudy.ising.results import GraphFit
+from multistudy.models import FactorModel, MultiIsing
 
 MOST_VARIABLES, MOST_STUDIES = 30, 6
 

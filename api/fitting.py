@@ -8,15 +8,15 @@ from typing import Any, overload
 
 import jax
 
-from .base import Fit
-from .data import DataError, Studies
-from .describing import SAMPLERS
-from .factor.fitting import factor_methods, fit_factors
-from .factor.results import FactorFit
-from .inference.options import Options, silent
-from .ising.fitting import ISING_METHODS, fit_graphs
-from .ising.results import GraphFit
-from .models import FactorModel, MultiIsing
+from multistudy.base import Fit
+from multistudy.data import DataError, Studies
+from multistudy.describing import SAMPLERS
+from multistudy.factor.fitting import factor_methods, fit_factors
+from multistudy.factor.results import FactorFit
+from multistudy.inference.options import Options, silent
+from multistudy.ising.fitting import ISING_METHODS, fit_graphs
+from multistudy.ising.results import GraphFit
+from multistudy.models import FactorModel, MultiIsing
 
 
 class ConvergenceWarning(UserWarning):

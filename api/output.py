@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.csv import write_csv
 
-from .data.errors import DataError, listing
+from multistudy.data.errors import DataError, listing
 
 TABLES = (
     "loadings",

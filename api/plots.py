@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .base import Fit
-from .data.columns import find
-from .describing import SAMPLERS
-from .diagnostics import networks as graphs
-from .diagnostics import plots as draw
-from .factor.results import FactorFit
-from .inference.factor import SHARED, SPECIFIC
-from .ising.results import GraphFit
-from .models import SpikeSlabPrior
-from .models.priors import SLABS
+from multistudy.base import Fit
+from multistudy.data.columns import find
+from multistudy.describing import SAMPLERS
+from multistudy.diagnostics import networks as graphs
+from multistudy.diagnostics import plots as draw
+from multistudy.factor.results import FactorFit
+from multistudy.inference.factor import SHARED, SPECIFIC
+from multistudy.ising.results import GraphFit
+from multistudy.models import SpikeSlabPrior
+from multistudy.models.priors import SLABS
 
 __all__ = [
     "checks",

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from . import plots
-from .base import Fit
-from .checking import REPLICATES
-from .data.errors import listing
-from .describing import SAMPLERS
-from .diagnostics.page import Section, render
-from .factor.results import FactorFit
+from multistudy import plots
+from multistudy.base import Fit
+from multistudy.checking import REPLICATES
+from multistudy.data.errors import listing
+from multistudy.describing import SAMPLERS
+from multistudy.diagnostics.page import Section, render
+from multistudy.factor.results import FactorFit
 
 
 def page(fit: Fit, credit: str) -> str:

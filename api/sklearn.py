@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .data import Studies
-from .fitting import fit
-from .models import FactorModel, FactorRegression
+from multistudy.data import Studies
+from multistudy.fitting import fit
+from multistudy.models import FactorModel, FactorRegression
 
 STUDY = "study"
 

@@ -13,21 +13,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from . import models
-from .base import Fit
-from .data import DataError, Studies
-from .data.census import Census
-from .data.covariates import Terms
-from .data.scaling import Scaling
-from .data.stored import OnDisk
-from .factor.results import FactorFit
-from .inference import chains, options
-from .inference.factor import solution, state
-from .inference.ising import answers, field, gibbs, posterior, vi
-from .ising.results import GraphFit
-from .models import beliefs
-from .models.priors import gamma_process, spike_slab
-from .output import staged
+from multistudy import models
+from multistudy.base import Fit
+from multistudy.data import DataError, Studies
+from multistudy.data.census import Census
+from multistudy.data.covariates import Terms
+from multistudy.data.scaling import Scaling
+from multistudy.data.stored import OnDisk
+from multistudy.factor.results import FactorFit
+from multistudy.inference import chains, options
+from multistudy.inference.factor import solution, state
+from multistudy.inference.ising import answers, field, gibbs, posterior, vi
+from multistudy.ising.results import GraphFit
+from multistudy.models import beliefs
+from multistudy.models.priors import gamma_process, spike_slab
+from multistudy.output import staged
 
 FORMAT, GROUP = 1, "multistudy"
 # All that a file can ask for. These names, and the classes' fields, are part of the format.

@@ -3,8 +3,8 @@
 import numpy as np
 from xarray import DataTree
 
-from .base import Fit, spaced
-from .diagnostics.idata import FEATURE, to_group
+from multistudy.base import Fit, spaced
+from multistudy.diagnostics.idata import FEATURE, to_group
 
 MOST_PREDICTED = 2**28  # cells in all, or 2 GB
 CELLS = ("row", FEATURE)

@@ -1,8 +1,8 @@
 """Tables of several studies: reading, checking and standardising them."""
 
-from . import datasets
-from .errors import DataError
-from .files import read
-from .studies import Studies
+from multistudy.data import datasets
+from multistudy.data.errors import DataError
+from multistudy.data.files import read
+from multistudy.data.studies import Studies
 
 __all__ = ["DataError", "Studies", "datasets", "read"]

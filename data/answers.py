@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .columns import MISSING, find, is_text, refuse_cells, spelling
-from .errors import DataError, listing
+from multistudy.data.columns import MISSING, find, is_text, refuse_cells, spelling
+from multistudy.data.errors import DataError, listing
 
 Codes = dict[str, float]  # from an answer's plain spelling to its number
 WORDS: tuple[Codes, ...] = ({"no": 0, "yes": 1}, {"n": 0, "y": 1}, {"false": 0, "true": 1})

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .studies import Studies
+from multistudy.data.studies import Studies
 
 
 def _alone(values: Any, _combine: Any) -> Any:

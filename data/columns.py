@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .errors import DataError, count, listing
+from multistudy.data.errors import DataError, count, listing
 
 Names = Hashable | Iterable[Hashable] | None
 MISSING = ("", "NA", "N/A", "#N/A", "NaN", "NULL", "None", "<NA>", ".")  # in a column of numbers, in any case

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .columns import Names, as_list, blank, encode, find, is_text, levels, loose, numbers, parse
-from .errors import DataError
+from multistudy.data.columns import Names, as_list, blank, encode, find, is_text, levels, loose, numbers, parse
+from multistudy.data.errors import DataError
 
 MEND = "If its values are categories, list it under `categorical`."
 Term = tuple[Any, ...]  # one column, or those of an interaction

@@ -10,13 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from .columns import Names, as_list
-from .delimited import read_delimited
-from .errors import DataError, listing
-from .headers import Hints
-from .sheets import Sheet
-from .stored import ParquetRows
-from .studies import Studies
+from multistudy.data.columns import Names, as_list
+from multistudy.data.delimited import read_delimited
+from multistudy.data.errors import DataError, listing
+from multistudy.data.headers import Hints
+from multistudy.data.sheets import Sheet
+from multistudy.data.stored import ParquetRows
+from multistudy.data.studies import Studies
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File] | Mapping[Hashable, File]

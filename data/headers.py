@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from .columns import Names, loose
-from .errors import DataError
+from multistudy.data.columns import Names, loose
+from multistudy.data.errors import DataError
 
 HEAD = 50  # lines in which to look for the header
 BLANKS = r"\s+"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .errors import count, listing
-from .scaling import Scaling
-from .studies import Studies
+from multistudy.data.errors import count, listing
+from multistudy.data.scaling import Scaling
+from multistudy.data.studies import Studies
 
 
 def dropped_notes(data: Studies) -> list[str]:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from .columns import Names, find
-from .covariates import Term, columns_of, find_terms
-from .errors import DataError, listing
+from multistudy.data.columns import Names, find
+from multistudy.data.covariates import Term, columns_of, find_terms
+from multistudy.data.errors import DataError, listing
 
 
 class Roles(NamedTuple):

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .census import Census, Share, take_census
-from .errors import DataError, listing
-from .studies import Studies
+from multistudy.data.census import Census, Share, take_census
+from multistudy.data.errors import DataError, listing
+from multistudy.data.studies import Studies
 
 ROUNDING = 1e-13  # a spread below this share of a variable's size is only floating-point error
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .columns import loose, require_unique
-from .errors import DataError, listing
-from .sheets import Sheet, join
+from multistudy.data.columns import loose, require_unique
+from multistudy.data.errors import DataError, listing
+from multistudy.data.sheets import Sheet, join
 
 MOST_ROWS, MOST_VARIABLES, MOST_CELLS = 50_000_000, 1_000_000, 1_000_000_000
 STUDY = "study"  # the column that tables given by study get, unless it is named

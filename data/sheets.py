@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .columns import Names, as_list, blank, find, loose, require_unique
-from .errors import DataError, count, listing
+from multistudy.data.columns import Names, as_list, blank, find, loose, require_unique
+from multistudy.data.errors import DataError, count, listing
 
 
 class Sheet(NamedTuple):

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from .columns import cells_of, natural
-from .errors import DataError, listing
+from multistudy.data.columns import cells_of, natural
+from multistudy.data.errors import DataError, listing
 
 CHUNK = 2**21  # cells, or 16 MB
 NO_KEY = "__HIVE_DEFAULT_PARTITION__"  # names the subfolder of the rows without a label

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .answers import apply_codes, learn_codes
-from .columns import Names, as_list, blank, cells_of, encode, find, levels, locate, loose, require_unique
-from .covariates import Terms, columns_of, is_categorical, lacking
-from .errors import DataError, count, listing
-from .roles import assign
-from .shapes import STUDY, gather, is_anndata
-from .sheets import Sheet
-from .stored import BackedRows, OnDisk, ParquetRows, Stored, chunk_rows
+from multistudy.data.answers import apply_codes, learn_codes
+from multistudy.data.columns import Names, as_list, blank, cells_of, encode, find, levels, locate, loose, require_unique
+from multistudy.data.covariates import Terms, columns_of, is_categorical, lacking
+from multistudy.data.errors import DataError, count, listing
+from multistudy.data.roles import assign
+from multistudy.data.shapes import STUDY, gather, is_anndata
+from multistudy.data.sheets import Sheet
+from multistudy.data.stored import BackedRows, OnDisk, ParquetRows, Stored, chunk_rows
 
 
 class Studies:

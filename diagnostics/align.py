@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..inference.chains import Mixing
-from ..inference.factor import SHARED, SPECIFIC, Draw
-from ..inference.factor.rotation import nearest_rotation, varimax
-from ..inference.factor.state import State
+from multistudy.inference.chains import Mixing
+from multistudy.inference.factor import SHARED, SPECIFIC, Draw
+from multistudy.inference.factor.rotation import nearest_rotation, varimax
+from multistudy.inference.factor.state import State
 
 
 def orientation(loadings: np.ndarray, rotate: bool) -> np.ndarray:

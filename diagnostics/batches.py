@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..inference.factor.spectrum import power_step, sketch
+from multistudy.inference.factor.spectrum import power_step, sketch
 
 
 def centred(x: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from .batches import batch_share, centred
+from multistudy.diagnostics.batches import batch_share, centred
 
 __all__ = [
     "batch_signal",

@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from .plots import SIGNED, short, styled
+from multistudy.diagnostics.plots import SIGNED, short, styled
 
 MOST_LABELS, WIDEST = 60, 5.0
 

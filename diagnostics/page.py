@@ -12,7 +12,7 @@ import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-from .plots import styled
+from multistudy.diagnostics.plots import styled
 
 DPI = 144
 

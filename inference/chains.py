@@ -12,7 +12,7 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer.mcmc import MCMCKernel
 
-from .options import Options
+from multistudy.inference.options import Options
 
 BLOCK = 25  # sweeps between two returns to Python
 ROOM = 2**29  # bytes of draws, past which a run of no stated length is thinned

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .options import silent
+from multistudy.inference.options import silent
 
 
 class Iterate(Protocol):

@@ -3,12 +3,12 @@
 # ArviZ leaves a lazy stand-in for NumPyro. Importing a submodule of that would run it twice, so wake it first.
 from numpyro import sample  # noqa: F401
 
-from .beliefs import Gamma
-from .binary import Ising, MRFEdgePrior
-from .distributions import LaplaceMOM, NormalMOM, SpikeAndSlab
-from .factor import FactorModel, FactorRegression, MultiStudyFactors
-from .ising import GraphPrior, MultiIsing
-from .priors import Column, FlatPrior, GammaProcessPrior, Gaussian, NormalPrior, Prior, SpikeSlabPrior
+from multistudy.models.beliefs import Gamma
+from multistudy.models.binary import Ising, MRFEdgePrior
+from multistudy.models.distributions import LaplaceMOM, NormalMOM, SpikeAndSlab
+from multistudy.models.factor import FactorModel, FactorRegression, MultiStudyFactors
+from multistudy.models.ising import GraphPrior, MultiIsing
+from multistudy.models.priors import Column, FlatPrior, GammaProcessPrior, Gaussian, NormalPrior, Prior, SpikeSlabPrior
 
 __all__ = [
     "Column",

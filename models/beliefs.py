@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax.scipy.special import digamma, gammaln
 
-from .arrays import Array
-from .variates import Variates
+from multistudy.models.arrays import Array
+from multistudy.models.variates import Variates
 
 
 class Gamma(NamedTuple):

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 from numpyro.distributions.util import validate_sample
 
-from .arrays import Array
+from multistudy.models.arrays import Array
 
 MAX_EXACT = 20  # items whose states can be listed
 

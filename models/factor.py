@@ -11,8 +11,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from .arrays import Array, places
-from .priors import NAMED_PRIORS, FlatPrior, NormalPrior, Prior
+from multistudy.models.arrays import Array, places
+from multistudy.models.priors import NAMED_PRIORS, FlatPrior, NormalPrior, Prior
 
 MAX_FACTORS = 128
 COEFFICIENT_SCALE = 100.0

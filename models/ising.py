@@ -8,8 +8,8 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import logit
 
-from .arrays import Array
-from .binary import Ising, MRFEdgePrior, symmetric
+from multistudy.models.arrays import Array
+from multistudy.models.binary import Ising, MRFEdgePrior, symmetric
 
 MAX_GROUPS = 12  # the edge prior's normaliser sums over 2^groups patterns
 AUTO_EXACT = 13  # items up to which "auto" takes the exact likelihood, whose cost doubles with each

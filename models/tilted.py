@@ -18,8 +18,8 @@ import numpyro.distributions as dist
 from jax.scipy.special import erfc, ndtr
 from numpyro.distributions import constraints
 
-from .arrays import Array
-from .distributions import LaplaceMOM, NormalMOM, mixture_moments
+from multistudy.models.arrays import Array
+from multistudy.models.distributions import LaplaceMOM, NormalMOM, mixture_moments
 
 
 class Tilt(NamedTuple):

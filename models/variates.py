@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import erfinv
 
-from .arrays import Array
+from multistudy.models.arrays import Array
 
 T = TypeVar("T")
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..data import DataError
-from ..data.shapes import is_anndata
-from .results import FactorFit
+from multistudy.data import DataError
+from multistudy.data.shapes import is_anndata
+from multistudy.factor.results import FactorFit
 
 
 def annotate(fit: FactorFit, adata: Any, key: str) -> None:

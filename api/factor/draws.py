@@ -6,16 +6,16 @@ import jax
 import numpy as np
 from numpyro.infer import Predictive
 
-from ..data import DataError, Studies
-from ..data.scaling import Scaling
-from ..diagnostics.align import aligned
-from ..inference.factor import SHARED, SPECIFIC, Draw, Solution, corrected_draws
-from ..inference.factor.draws import laid_out
-from .factors import oriented
-from .rows import source_of, standardised
+from multistudy.data import DataError, Studies
+from multistudy.data.scaling import Scaling
+from multistudy.diagnostics.align import aligned
+from multistudy.factor.factors import oriented
+from multistudy.factor.rows import source_of, standardised
+from multistudy.inference.factor import SHARED, SPECIFIC, Draw, Solution, corrected_draws
+from multistudy.inference.factor.draws import laid_out
 
 if TYPE_CHECKING:
-    from .results import FactorFit
+    from multistudy.factor.results import FactorFit
 
 Draws = dict[str, np.ndarray]  # (chain, draw, …), with the variables' axis second to last
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..diagnostics.align import orientation
-from ..inference.factor import SHARED, Solution
+from multistudy.diagnostics.align import orientation
+from multistudy.inference.factor import SHARED, Solution
 
 
 class Factors(NamedTuple):

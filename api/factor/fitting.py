@@ -4,19 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..data import DataError, Studies
-from ..data.census import Share
-from ..data.errors import listing
-from ..data.scaling import Scaling, learn_scaling
-from ..data.shapes import MOST_CELLS
-from ..diagnostics.align import agreement, aligned
-from ..inference.factor import SHARED, SPECIFIC, TOLERANCE, Source, Start, limits_of, sample, solve, summarised
-from ..inference.factor.spread import device_rows, total
-from ..inference.options import Options
-from ..models import FactorModel
-from .draws import in_units
-from .results import FactorFit
-from .rows import source_of
+from multistudy.data import DataError, Studies
+from multistudy.data.census import Share
+from multistudy.data.errors import listing
+from multistudy.data.scaling import Scaling, learn_scaling
+from multistudy.data.shapes import MOST_CELLS
+from multistudy.diagnostics.align import agreement, aligned
+from multistudy.factor.draws import in_units
+from multistudy.factor.results import FactorFit
+from multistudy.factor.rows import source_of
+from multistudy.inference.factor import SHARED, SPECIFIC, TOLERANCE, Source, Start, limits_of, sample, solve, summarised
+from multistudy.inference.factor.spread import device_rows, total
+from multistudy.inference.options import Options
+from multistudy.models import FactorModel
 
 MOST_PAIRS, MOST_GAPPED = 5_000_000, 500_000  # studies × variables; each needs about 8 GB
 MOST_FOR_NUTS = 2_000_000  # cells

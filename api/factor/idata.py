@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..diagnostics.idata import FEATURE, Contents
-from ..inference.chains import pooled
-from ..inference.factor import SHARED, SPECIFIC
-from .draws import standard
-from .results import FactorFit
-from .rows import standardised
+from multistudy.diagnostics.idata import FEATURE, Contents
+from multistudy.factor.draws import standard
+from multistudy.factor.results import FactorFit
+from multistudy.factor.rows import standardised
+from multistudy.inference.chains import pooled
+from multistudy.inference.factor import SHARED, SPECIFIC
 
 DIMS = {
     "loadings": (FEATURE, "factor"),

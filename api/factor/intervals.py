@@ -5,12 +5,12 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from ..base import interval
-from ..data import DataError
-from ..data.columns import Names, find
-from ..inference.chains import pooled
-from ..inference.factor import SHARED, SPECIFIC
-from .results import FactorFit
+from multistudy.base import interval
+from multistudy.data import DataError
+from multistudy.data.columns import Names, find
+from multistudy.factor.results import FactorFit
+from multistudy.inference.chains import pooled
+from multistudy.inference.factor import SHARED, SPECIFIC
 
 MOST_VARIABLES = 2000  # in one table of covariances
 

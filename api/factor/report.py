@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from .. import plots
-from ..diagnostics import plots as draw
-from ..diagnostics.batches import batch_share, centred, principal_scores
-from ..diagnostics.page import Section
-from .results import FactorFit
+from multistudy import plots
+from multistudy.diagnostics import plots as draw
+from multistudy.diagnostics.batches import batch_share, centred, principal_scores
+from multistudy.diagnostics.page import Section
+from multistudy.factor.results import FactorFit
 
 MOST_STUDIES, MOST_SPECIFIC = 8, 5  # in the heat maps
 MOST_EFFECTS, MOST_CELLS = 15, 2_000_000  # in the table, and behind the principal components

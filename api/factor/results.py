@@ -10,21 +10,21 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..base import Fit, NewRows, cached_table
-from ..data.columns import Names
-from ..data.scaling import Scaling
-from ..describing import Description
-from ..diagnostics.checks import CONTINUOUS, CheckPlan
-from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, with_spare_columns
-from ..inference.loop import Budget
-from ..models import FactorModel
-from . import draws as drawing
-from .factors import Factors, oriented
-from .rows import Applied, source_of, standardised
+from multistudy.base import Fit, NewRows, cached_table
+from multistudy.data.columns import Names
+from multistudy.data.scaling import Scaling
+from multistudy.describing import Description
+from multistudy.diagnostics.checks import CONTINUOUS, CheckPlan
+from multistudy.factor import draws as drawing
+from multistudy.factor.factors import Factors, oriented
+from multistudy.factor.rows import Applied, source_of, standardised
+from multistudy.inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, with_spare_columns
+from multistudy.inference.loop import Budget
+from multistudy.models import FactorModel
 
 if TYPE_CHECKING:
-    from ..diagnostics.idata import Contents
-    from ..diagnostics.page import Section
+    from multistudy.diagnostics.idata import Contents
+    from multistudy.diagnostics.page import Section
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,12 +53,12 @@ class FactorFit(Fit):
         return pd.Series(self.solution.trace, name="objective").rename_axis("iteration")
 
     def describe(self) -> Description:
-        from .summary import describe
+        from multistudy.factor.summary import describe
 
         return describe(self)
 
     def sections(self) -> list["Section"]:
-        from .report import sections
+        from multistudy.factor.report import sections
 
         return sections(self)
 
@@ -198,7 +198,7 @@ class FactorFit(Fit):
 
         `name` is "loadings", "specific_loadings", "coefficients", "scores", "means" or "noise".
         """
-        from .intervals import intervals
+        from multistudy.factor.intervals import intervals
 
         return intervals(self, name, probability)
 
@@ -206,7 +206,7 @@ class FactorFit(Fit):
         self, study: Hashable | None = None, variables: Names = None, probability: float = 0.9
     ) -> pd.DataFrame:
         """The same, for each pair of `variables`: in a study, Σ_s, or with no `study`, the shared part ΦΦ'."""
-        from .intervals import covariance
+        from multistudy.factor.intervals import covariance
 
         return covariance(self, study, variables, probability)
 
@@ -242,7 +242,7 @@ class FactorFit(Fit):
         They go to `obsm["X_{key}"]`, `varm["{key}_loadings"]` and `layers["{key}_corrected"]`. Variables
         that the fit lacks have loadings of zero, and NaN in the layer.
         """
-        from .annotate import annotate
+        from multistudy.factor.annotate import annotate
 
         annotate(self, adata, key)
 
@@ -288,7 +288,7 @@ class FactorFit(Fit):
         return replace(self, kept=drawing.estimate(self))
 
     def contents(self) -> "Contents":
-        from .idata import contents
+        from multistudy.factor.idata import contents
 
         return contents(self)
 

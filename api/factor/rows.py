@@ -9,18 +9,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..data import DataError, Studies
-from ..data.census import Share
-from ..data.errors import listing
-from ..data.scaling import Scaling
-from ..data.shapes import MOST_CELLS
-from ..inference.chains import pooled
-from ..inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, Source, Table, solve_study
-from ..inference.factor.sources import runs
-from .factors import Factors, oriented
+from multistudy.data import DataError, Studies
+from multistudy.data.census import Share
+from multistudy.data.errors import listing
+from multistudy.data.scaling import Scaling
+from multistudy.data.shapes import MOST_CELLS
+from multistudy.factor.factors import Factors, oriented
+from multistudy.inference.chains import pooled
+from multistudy.inference.factor import EFFECTS, MEANS, SHARED, SPECIFIC, Solution, Source, Table, solve_study
+from multistudy.inference.factor.sources import runs
 
 if TYPE_CHECKING:
-    from .results import FactorFit
+    from multistudy.factor.results import FactorFit
 
 
 def standardised(data: Studies, scaling: Scaling) -> Table:
@@ -180,7 +180,7 @@ class Applied:
         return self._cells(result)
 
     def log_density(self) -> pd.Series:
-        from .draws import standard
+        from multistudy.factor.draws import standard
 
         fit, result = self.fit, np.empty(len(self.data.x))
         draws = pooled(standard(fit)) if fit.solution.sampled else None

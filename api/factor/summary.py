@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..data.errors import count, listing
-from ..data.notes import data_notes
-from ..describing import ENGINES, Description, by_study, convergence, engine_notes
-from ..inference.factor import SHARED, SPECIFIC
-from ..models import MultiStudyFactors
-from .results import FactorFit
+from multistudy.data.errors import count, listing
+from multistudy.data.notes import data_notes
+from multistudy.describing import ENGINES, Description, by_study, convergence, engine_notes
+from multistudy.factor.results import FactorFit
+from multistudy.inference.factor import SHARED, SPECIFIC
+from multistudy.models import MultiStudyFactors
 
 
 def describe(fit: FactorFit) -> Description:

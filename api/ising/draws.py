@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..diagnostics.idata import FEATURE, Contents
-from ..models import MultiIsing
-from .results import GraphFit
+from multistudy.diagnostics.idata import FEATURE, Contents
+from multistudy.ising.results import GraphFit
+from multistudy.models import MultiIsing
 
 DIMS = {
     "coupling": ("study", "edge"),

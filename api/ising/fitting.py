@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ..data import DataError, Studies
-from ..data.answers import binary
-from ..data.errors import listing
-from ..inference.ising import arrange, fit_gibbs, fit_nuts, fit_vi
-from ..inference.options import Options
-from ..models import MultiIsing
-from ..models.binary import MAX_EXACT
-from ..models.ising import MAX_GROUPS
-from .results import GraphFit
+from multistudy.data import DataError, Studies
+from multistudy.data.answers import binary
+from multistudy.data.errors import listing
+from multistudy.inference.ising import arrange, fit_gibbs, fit_nuts, fit_vi
+from multistudy.inference.options import Options
+from multistudy.ising.results import GraphFit
+from multistudy.models import MultiIsing
+from multistudy.models.binary import MAX_EXACT
+from multistudy.models.ising import MAX_GROUPS
 
 ISING_METHODS = {"gibbs": fit_gibbs, "vi": fit_vi, "nuts": fit_nuts}
 MAX_ITEMS = 500

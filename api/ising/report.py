@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from .. import plots
-from ..diagnostics import networks
-from ..diagnostics.page import Section
-from .results import GraphFit
+from multistudy import plots
+from multistudy.diagnostics import networks
+from multistudy.diagnostics.page import Section
+from multistudy.ising.results import GraphFit
 
 MOST_ROWS = 20
 

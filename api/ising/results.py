@@ -10,19 +10,19 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..base import Fit, NewRows, cached_table, interval
-from ..data.answers import binary
-from ..data.errors import DataError, listing
-from ..describing import Description
-from ..diagnostics.checks import BINARY, CheckPlan
-from ..inference.chains import pooled
-from ..inference.ising import Posterior, program_arguments
-from ..models import MultiIsing
-from ..models.binary import MAX_EXACT, symmetric
+from multistudy.base import Fit, NewRows, cached_table, interval
+from multistudy.data.answers import binary
+from multistudy.data.errors import DataError, listing
+from multistudy.describing import Description
+from multistudy.diagnostics.checks import BINARY, CheckPlan
+from multistudy.inference.chains import pooled
+from multistudy.inference.ising import Posterior, program_arguments
+from multistudy.models import MultiIsing
+from multistudy.models.binary import MAX_EXACT, symmetric
 
 if TYPE_CHECKING:
-    from ..diagnostics.idata import Contents
-    from ..diagnostics.page import Section
+    from multistudy.diagnostics.idata import Contents
+    from multistudy.diagnostics.page import Section
 
 DECISIVE = 3  # the Bayes factor, either way, at which the data have spoken
 
@@ -199,12 +199,12 @@ class GraphFit(Fit):
     @property
     def draws(self) -> dict[str, np.ndarray]:
         """The parameters of `idata.posterior`, as arrays."""
-        from .draws import named
+        from multistudy.ising.draws import named
 
         return named(self.model, self.posterior.draws)
 
     def contents(self) -> "Contents":
-        from .draws import contents
+        from multistudy.ising.draws import contents
 
         return contents(self)
 
@@ -222,7 +222,7 @@ class GraphFit(Fit):
         return None if self.posterior.exact and self.method != "vi" else "has only approximate draws"
 
     def prior_draws(self, size: int) -> dict[str, np.ndarray]:
-        from .draws import named
+        from multistudy.ising.draws import named
 
         with jax.enable_x64(True):
             return named(self.model, self.posterior.prior_draws(size, self.options.seed))
@@ -234,12 +234,12 @@ class GraphFit(Fit):
             return self.posterior.simulate(draw["main"], draw["coupling"], self.data.study[rows], rng)[:, columns]
 
     def describe(self) -> Description:
-        from .summary import describe
+        from multistudy.ising.summary import describe
 
         return describe(self)
 
     def sections(self) -> list["Section"]:
-        from .report import sections
+        from multistudy.ising.report import sections
 
         return sections(self)
 

@@ -2,10 +2,10 @@
 
 from itertools import combinations
 
-from ..data.errors import count, listing
-from ..data.notes import dropped_notes
-from ..describing import ENGINES, Description, by_study, convergence, engine_notes
-from .results import GraphFit
+from multistudy.data.errors import count, listing
+from multistudy.data.notes import dropped_notes
+from multistudy.describing import ENGINES, Description, by_study, convergence, engine_notes
+from multistudy.ising.results import GraphFit
 
 
 def describe(fit: GraphFit) -> Description:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..files import read
-from ..studies import Studies
+from multistudy.data.files import read
+from multistudy.data.studies import Studies
 
 BLADDER_CREDIT = (
     "Data: Dyrskjøt et al. (2004), Cancer Research 64:4040, from Jeffrey T. Leek's Bioconductor "

@@ -1,12 +1,12 @@
 """Engines for the factor family."""
 
-from .draws import Draw
-from .engines import TOLERANCE, solve, solve_study, with_spare_columns
-from .moves import Start, limits_of
-from .samplers import corrected_draws, sample, summarised
-from .solution import Solution
-from .sources import Source, Table
-from .state import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
+from multistudy.inference.factor.draws import Draw
+from multistudy.inference.factor.engines import TOLERANCE, solve, solve_study, with_spare_columns
+from multistudy.inference.factor.moves import Start, limits_of
+from multistudy.inference.factor.samplers import corrected_draws, sample, summarised
+from multistudy.inference.factor.solution import Solution
+from multistudy.inference.factor.sources import Source, Table
+from multistudy.inference.factor.state import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
 
 __all__ = [
     "EFFECTS",

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..chains import WATCHED
-from .scores import Scores, log_density
-from .sources import Table, pieces
-from .state import SHARED, SITES, SPECIFIC, State
+from multistudy.inference.chains import WATCHED
+from multistudy.inference.factor.scores import Scores, log_density
+from multistudy.inference.factor.sources import Table, pieces
+from multistudy.inference.factor.state import SHARED, SITES, SPECIFIC, State
 
 BATCH = 2**20  # numbers in the largest array of one batch of draws
 

@@ -8,18 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...models import FactorModel
-from ..loop import Budget
-from ..options import Options
-from .moves import Limits, Moves, Start, limits_of
-from .rows import Rows, arrange
-from .search import Candidate, Search
-from .solution import Approximation, Solution
-from .sources import Source, Table
-from .spread import sample_of, sharded, streamed
-from .state import EFFECTS, SHARED, SPECIFIC, State, empty_state
-from .steps import step
-from .stochastic import stochastic_step
+from multistudy.inference.factor.moves import Limits, Moves, Start, limits_of
+from multistudy.inference.factor.rows import Rows, arrange
+from multistudy.inference.factor.search import Candidate, Search
+from multistudy.inference.factor.solution import Approximation, Solution
+from multistudy.inference.factor.sources import Source, Table
+from multistudy.inference.factor.spread import sample_of, sharded, streamed
+from multistudy.inference.factor.state import EFFECTS, SHARED, SPECIFIC, State, empty_state
+from multistudy.inference.factor.steps import step
+from multistudy.inference.factor.stochastic import stochastic_step
+from multistudy.inference.loop import Budget
+from multistudy.inference.options import Options
+from multistudy.models import FactorModel
 
 # An engine stops when it gains less than this per iteration and parameter.
 TOLERANCE = {"vi": 3e-6, "svi": 3e-6, "em": 1e-8}

@@ -9,12 +9,12 @@ keeps it if the objective rises.
 
 import jax.numpy as jnp
 
-from ...models import Prior
-from ...models.arrays import Array
-from .moments import Moments
-from .rows import Rows
-from .state import SHARED, SPECIFIC, Block, State
-from .updates import Sweep, pool
+from multistudy.inference.factor.moments import Moments
+from multistudy.inference.factor.rows import Rows
+from multistudy.inference.factor.state import SHARED, SPECIFIC, Block, State
+from multistudy.inference.factor.updates import Sweep, pool
+from multistudy.models import Prior
+from multistudy.models.arrays import Array
 
 LONGEST = 0.3  # of any entry of E
 

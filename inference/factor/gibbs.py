@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from numpyro.infer.mcmc import MCMCKernel
 
-from ...models import FactorModel
-from ...models.arrays import Array
-from ...models.beliefs import Gamma
-from ...models.variates import Variates
-from .draws import Draw
-from .orbits import exchange, rescale, rotate, shear
-from .passes import Jitter, expect
-from .rows import Rows
-from .state import SHARED, State, priors_of
-from .updates import residual_squares, sweep_block, update_noise
+from multistudy.inference.factor.draws import Draw
+from multistudy.inference.factor.orbits import exchange, rescale, rotate, shear
+from multistudy.inference.factor.passes import Jitter, expect
+from multistudy.inference.factor.rows import Rows
+from multistudy.inference.factor.state import SHARED, State, priors_of
+from multistudy.inference.factor.updates import residual_squares, sweep_block, update_noise
+from multistudy.models import FactorModel
+from multistudy.models.arrays import Array
+from multistudy.models.beliefs import Gamma
+from multistudy.models.variates import Variates
 
 TRIES = 13  # at a Gamma variate, so that all fail with a chance below rounding
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...models.arrays import Array
-from .rows import Rows, among
+from multistudy.inference.factor.rows import Rows, among
+from multistudy.models.arrays import Array
 
 
 def slots(size: int) -> np.ndarray:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...models import FactorModel
-from ...models.factor import MAX_FACTORS
-from . import proposals
-from .rotation import simplified
-from .rows import Rows
-from .state import SHARED, SPECIFIC, State, empty_state, with_loadings
-from .steps import Step
-from .updates import pool
+from multistudy.inference.factor import proposals
+from multistudy.inference.factor.rotation import simplified
+from multistudy.inference.factor.rows import Rows
+from multistudy.inference.factor.state import SHARED, SPECIFIC, State, empty_state, with_loadings
+from multistudy.inference.factor.steps import Step
+from multistudy.inference.factor.updates import pool
+from multistudy.models import FactorModel
+from multistudy.models.factor import MAX_FACTORS
 
 
 class Limits(NamedTuple):

@@ -10,12 +10,12 @@ from numpyro import handlers
 from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn
 
-from ..chains import Plan, Run, run_chains
-from ..options import Options
-from .draws import Draw, laid_out
-from .solution import Solution
-from .sources import Source, Table
-from .state import SHARED, SITES, State
+from multistudy.inference.chains import Plan, Run, run_chains
+from multistudy.inference.factor.draws import Draw, laid_out
+from multistudy.inference.factor.solution import Solution
+from multistudy.inference.factor.sources import Source, Table
+from multistudy.inference.factor.state import SHARED, SITES, State
+from multistudy.inference.options import Options
 
 PLAN = Plan(warmup=500, first=1000, most=1000)
 

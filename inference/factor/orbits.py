@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from ...models import Prior
-from ...models.arrays import Array, reordered
-from ...models.variates import Variates
-from .moments import Moments
-from .rows import Rows
-from .state import SHARED, Block, State
-from .updates import pool
+from multistudy.inference.factor.moments import Moments
+from multistudy.inference.factor.rows import Rows
+from multistudy.inference.factor.state import SHARED, Block, State
+from multistudy.inference.factor.updates import pool
+from multistudy.models import Prior
+from multistudy.models.arrays import Array, reordered
+from multistudy.models.variates import Variates
 
 TURNS = 6  # rounds of rotations in a sweep
 

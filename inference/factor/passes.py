@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...models.arrays import Array
-from .moments import Moments
-from .rows import Rows, among
-from .scores import cholesky, infer_scores
-from .state import SHARED, State, snug
+from multistudy.inference.factor.moments import Moments
+from multistudy.inference.factor.rows import Rows, among
+from multistudy.inference.factor.scores import cholesky, infer_scores
+from multistudy.inference.factor.state import SHARED, State, snug
+from multistudy.models.arrays import Array
 
 COSTLY = 2**26  # multiplications in a pass on a CPU, from which leaving out unused columns repays a compile
 

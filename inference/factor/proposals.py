@@ -4,13 +4,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...models.arrays import Array
-from .rotation import simplified
-from .rows import Rows
-from .scores import infer_scores
-from .sources import PIECE
-from .spectrum import OVERSAMPLE, noise_edge, power_step, sketch
-from .state import SHARED, State
+from multistudy.inference.factor.rotation import simplified
+from multistudy.inference.factor.rows import Rows
+from multistudy.inference.factor.scores import infer_scores
+from multistudy.inference.factor.sources import PIECE
+from multistudy.inference.factor.spectrum import OVERSAMPLE, noise_edge, power_step, sketch
+from multistudy.inference.factor.state import SHARED, State
+from multistudy.models.arrays import Array
 
 
 def principal_axes(rows: Rows, least: int, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

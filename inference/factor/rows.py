@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...models.arrays import Array, places
-from .sources import Source, Table, runs
+from multistudy.inference.factor.sources import Source, Table, runs
+from multistudy.models.arrays import Array, places
 
 TILE = 5 * 2**18  # cells, or 10 MB
 

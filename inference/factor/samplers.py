@@ -7,16 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..chains import BLOCK, TRUSTED, Mixing, Plan, Run, pooled, room, run_chains, size_of
-from ..options import Options
-from .draws import Draw
-from .gibbs import FactorGibbs
-from .nuts import run_nuts
-from .passes import pass_over
-from .rows import arrange
-from .solution import Sampled, Solution
-from .sources import Source
-from .state import SHARED, State, snug
+from multistudy.inference.chains import BLOCK, TRUSTED, Mixing, Plan, Run, pooled, room, run_chains, size_of
+from multistudy.inference.factor.draws import Draw
+from multistudy.inference.factor.gibbs import FactorGibbs
+from multistudy.inference.factor.nuts import run_nuts
+from multistudy.inference.factor.passes import pass_over
+from multistudy.inference.factor.rows import arrange
+from multistudy.inference.factor.solution import Sampled, Solution
+from multistudy.inference.factor.sources import Source
+from multistudy.inference.factor.state import SHARED, State, snug
+from multistudy.inference.options import Options
 
 PLAN = Plan(warmup=200, first=500, most=10_000, enough=Mixing(r_hat=1.006, effective=1000))
 SHORT = Plan(warmup=BLOCK, first=250, most=250)  # to correct the guide

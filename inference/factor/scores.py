@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...models.arrays import Array
-from .moments import slots
-from .rows import among
+from multistudy.inference.factor.moments import slots
+from multistudy.inference.factor.rows import among
+from multistudy.models.arrays import Array
 
 
 class Scores(NamedTuple):

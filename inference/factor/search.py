@@ -8,12 +8,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ...models import FlatPrior
-from ..loop import Budget, Stride, Trace, ascend
-from .moves import Moves
-from .state import SHARED, SPECIFIC, State
-from .steps import Step
-from .worth import column_worth
+from multistudy.inference.factor.moves import Moves
+from multistudy.inference.factor.state import SHARED, SPECIFIC, State
+from multistudy.inference.factor.steps import Step
+from multistudy.inference.factor.worth import column_worth
+from multistudy.inference.loop import Budget, Stride, Trace, ascend
+from multistudy.models import FlatPrior
 
 ROUGH = 3e-4  # gain per step and parameter below which a candidate has shown what it is worth
 PATIENCE = 20  # a candidate that would need more steps than this to catch up, at its pace, is given up

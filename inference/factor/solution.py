@@ -8,13 +8,13 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from ...models import FactorModel
-from ...models.arrays import Array
-from ...models.beliefs import Gamma
-from ..chains import Mixing
-from .scores import infer_scores, log_density
-from .sources import Source, Table, pieces
-from .state import SHARED, SITES, State, priors_of
+from multistudy.inference.chains import Mixing
+from multistudy.inference.factor.scores import infer_scores, log_density
+from multistudy.inference.factor.sources import Source, Table, pieces
+from multistudy.inference.factor.state import SHARED, SITES, State, priors_of
+from multistudy.models import FactorModel
+from multistudy.models.arrays import Array
+from multistudy.models.beliefs import Gamma
 
 
 class Approximation(NamedTuple):

@@ -11,12 +11,12 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .moments import Moments
-from .passes import expect_within, pass_over, widths_for
-from .rows import Rows, lay_out
-from .sources import Source, Table
-from .state import State
-from .steps import Pass
+from multistudy.inference.factor.moments import Moments
+from multistudy.inference.factor.passes import expect_within, pass_over, widths_for
+from multistudy.inference.factor.rows import Rows, lay_out
+from multistudy.inference.factor.sources import Source, Table
+from multistudy.inference.factor.state import State
+from multistudy.inference.factor.steps import Pass
 
 AXIS = "rows"  # of the mesh of devices
 SAMPLE, LEAST = 2**22, 1000  # the cells, and the fewest rows, from which new factors are proposed

@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...models import FactorModel, Prior
-from ...models.arrays import Array
-from ...models.factor import MAX_FACTORS
-from .rows import Rows
+from multistudy.inference.factor.rows import Rows
+from multistudy.models import FactorModel, Prior
+from multistudy.models.arrays import Array
+from multistudy.models.factor import MAX_FACTORS
 
 MEANS, EFFECTS, SHARED, SPECIFIC = range(4)
 SITES = ("means", "effects", "loadings", "specific_loadings")

@@ -7,16 +7,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ...models import FactorModel
-from ...models.arrays import Array
-from ...models.beliefs import Gamma
-from ..loop import Stride
-from .expansion import expand
-from .moments import Moments
-from .passes import pass_over
-from .rows import Rows
-from .state import State, extrapolate
-from .updates import NOISE_FLOOR, noise_objective, residual_squares, update_noise, update_weights
+from multistudy.inference.factor.expansion import expand
+from multistudy.inference.factor.moments import Moments
+from multistudy.inference.factor.passes import pass_over
+from multistudy.inference.factor.rows import Rows
+from multistudy.inference.factor.state import State, extrapolate
+from multistudy.inference.factor.updates import (
+    NOISE_FLOOR,
+    noise_objective,
+    residual_squares,
+    update_noise,
+    update_weights,
+)
+from multistudy.inference.loop import Stride
+from multistudy.models import FactorModel
+from multistudy.models.arrays import Array
+from multistudy.models.beliefs import Gamma
 
 Pass = Callable[[State], Moments]  # over rows that are not all on one device
 

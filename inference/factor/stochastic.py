@@ -14,14 +14,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...models import FactorModel
-from ...models.arrays import Array
-from ..loop import Stride
-from .moments import Moments
-from .passes import pass_over
-from .rows import Rows, tile_height
-from .state import State
-from .steps import Pass, Step, maximise, step
+from multistudy.inference.factor.moments import Moments
+from multistudy.inference.factor.passes import pass_over
+from multistudy.inference.factor.rows import Rows, tile_height
+from multistudy.inference.factor.state import State
+from multistudy.inference.factor.steps import Pass, Step, maximise, step
+from multistudy.inference.loop import Stride
+from multistudy.models import FactorModel
+from multistudy.models.arrays import Array
 
 RATE = 0.5  # the natural-gradient step size
 MAX_STEPS = 12  # between two full passes

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ...models import FactorModel, Prior
-from ...models.arrays import Array
-from ...models.beliefs import Gamma
-from ...models.priors import Column
-from ...models.variates import Variates
-from .moments import Moments
-from .rows import Rows
-from .state import EFFECTS, SHARED, State, priors_of
+from multistudy.inference.factor.moments import Moments
+from multistudy.inference.factor.rows import Rows
+from multistudy.inference.factor.state import EFFECTS, SHARED, State, priors_of
+from multistudy.models import FactorModel, Prior
+from multistudy.models.arrays import Array
+from multistudy.models.beliefs import Gamma
+from multistudy.models.priors import Column
+from multistudy.models.variates import Variates
 
 NOISE_FLOOR = 1e-4  # of a standardised variable, under maximum likelihood
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .rows import Rows
-from .steps import Step
-from .updates import pool
+from multistudy.inference.factor.rows import Rows
+from multistudy.inference.factor.steps import Step
+from multistudy.inference.factor.updates import pool
 
 
 def column_worth(rows: Rows, outcome: Step, index: int) -> np.ndarray:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...models.arrays import Array
-from ...models.binary import pair_numbers
+from multistudy.models.arrays import Array
+from multistudy.models.binary import pair_numbers
 
 
 class Answers(NamedTuple):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...models.binary import symmetric
-from .answers import Answers
+from multistudy.inference.ising.answers import Answers
+from multistudy.models.binary import symmetric
 
 MOST_EDGES = 400
 SELECTED = 0.3  # the mean coupling from which an edge counts as selected

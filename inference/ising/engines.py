@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...models import MultiIsing
-from ...models.binary import all_states
-from ..chains import ROOM, TRUSTED, WATCHED, Mixing, Plan, Run, run_chains
-from ..loop import Budget
-from ..options import Options
-from .answers import Answers, schedule
-from .gibbs import Draw, IsingGibbs, dispersed
-from .nuts import run_nuts
-from .posterior import Posterior, program_arguments
-from .vi import SETTLING, Approximation, approximate, pattern_scores
+from multistudy.inference.chains import ROOM, TRUSTED, WATCHED, Mixing, Plan, Run, run_chains
+from multistudy.inference.ising.answers import Answers, schedule
+from multistudy.inference.ising.gibbs import Draw, IsingGibbs, dispersed
+from multistudy.inference.ising.nuts import run_nuts
+from multistudy.inference.ising.posterior import Posterior, program_arguments
+from multistudy.inference.ising.vi import SETTLING, Approximation, approximate, pattern_scores
+from multistudy.inference.loop import Budget
+from multistudy.inference.options import Options
+from multistudy.models import MultiIsing
+from multistudy.models.binary import all_states
 
 PLAN = Plan(warmup=50, first=200, most=3000, enough=Mixing(r_hat=1.03, effective=500))
 

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...models import GraphPrior, MRFEdgePrior
-from ...models.arrays import Array
-from ...models.binary import all_states, symmetric
+from multistudy.models import GraphPrior, MRFEdgePrior
+from multistudy.models.arrays import Array
+from multistudy.models.binary import all_states, symmetric
 
 
 class Field(NamedTuple):

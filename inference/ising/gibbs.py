@@ -16,15 +16,15 @@ import numpy as np
 from jax.scipy.special import logit
 from numpyro.infer.mcmc import MCMCKernel
 
-from ...models import MultiIsing
-from ...models.arrays import Array
-from ...models.binary import all_states
-from ...models.ising import centred_ising
-from ...models.variates import Variates
-from .answers import Answers, Schedule
-from .field import Field, lean_given, sparsity_error, weigh_link, weigh_sparsity
-from .likelihood import Line, Slab, laplace, likelihood_of, main_rounds
-from .vi import Approximation, impute, pattern_scores
+from multistudy.inference.ising.answers import Answers, Schedule
+from multistudy.inference.ising.field import Field, lean_given, sparsity_error, weigh_link, weigh_sparsity
+from multistudy.inference.ising.likelihood import Line, Slab, laplace, likelihood_of, main_rounds
+from multistudy.inference.ising.vi import Approximation, impute, pattern_scores
+from multistudy.models import MultiIsing
+from multistudy.models.arrays import Array
+from multistudy.models.binary import all_states
+from multistudy.models.ising import centred_ising
+from multistudy.models.variates import Variates
 
 CANDIDATES = 32  # for each update of the field
 

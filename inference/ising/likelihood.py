@@ -11,9 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ...models.arrays import Array
-from ...models.binary import Ising, all_states
-from .answers import Answers
+from multistudy.inference.ising.answers import Answers
+from multistudy.models.arrays import Array
+from multistudy.models.binary import Ising, all_states
 
 
 class Line(NamedTuple):

@@ -12,12 +12,12 @@ from jax.scipy.special import logit
 from numpyro.infer import NUTS, HMCGibbs
 from numpyro.infer.util import log_density
 
-from ...models import MultiIsing
-from ...models.arrays import Array
-from ..chains import Mixing, Plan, Run, run_chains
-from ..options import Options
-from .field import Field
-from .gibbs import Draw
+from multistudy.inference.chains import Mixing, Plan, Run, run_chains
+from multistudy.inference.ising.field import Field
+from multistudy.inference.ising.gibbs import Draw
+from multistudy.inference.options import Options
+from multistudy.models import MultiIsing
+from multistudy.models.arrays import Array
 
 PLAN = Plan(warmup=500, first=1000, most=1000)
 

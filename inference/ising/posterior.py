@@ -13,15 +13,15 @@ import numpyro.distributions as dist
 from numpyro.infer import Predictive
 from numpyro.infer.util import compute_log_probs
 
-from ...models import Ising, MultiIsing
-from ...models.arrays import Array, places
-from ...models.binary import all_states, symmetric
-from ...models.ising import centred_ising
-from ..chains import Mixing, pooled
-from .answers import Answers
-from .gibbs import Draw
-from .nuts import from_sites
-from .vi import Approximation
+from multistudy.inference.chains import Mixing, pooled
+from multistudy.inference.ising.answers import Answers
+from multistudy.inference.ising.gibbs import Draw
+from multistudy.inference.ising.nuts import from_sites
+from multistudy.inference.ising.vi import Approximation
+from multistudy.models import Ising, MultiIsing
+from multistudy.models.arrays import Array, places
+from multistudy.models.binary import all_states, symmetric
+from multistudy.models.ising import centred_ising
 
 PREDICTIVE_DRAWS = 100
 PIECE = 128  # rows

@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
 
-from ...models import MultiIsing
-from ...models.arrays import Array
-from ...models.binary import all_states
-from ...models.ising import centred_ising
-from ..loop import Budget
-from .answers import Answers, round_robin
-from .calibration import sandwich_power
-from .field import Field, lean_given, sparsity_error, weigh_link, weigh_sparsity
-from .likelihood import Line, Slab, laplace, likelihood_of, main_rounds
+from multistudy.inference.ising.answers import Answers, round_robin
+from multistudy.inference.ising.calibration import sandwich_power
+from multistudy.inference.ising.field import Field, lean_given, sparsity_error, weigh_link, weigh_sparsity
+from multistudy.inference.ising.likelihood import Line, Slab, laplace, likelihood_of, main_rounds
+from multistudy.inference.loop import Budget
+from multistudy.models import MultiIsing
+from multistudy.models.arrays import Array
+from multistudy.models.binary import all_states
+from multistudy.models.ising import centred_ising
 
 SETTLING = 8  # sweeps after which the pseudo-likelihood is calibrated, and imputed answers stay as they are
 

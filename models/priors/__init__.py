@@ -1,9 +1,9 @@
 """Priors on loadings. Any of them goes with any factor model."""
 
-from .base import Column, Conditional, Gaussian, Prior
-from .gamma_process import GammaProcessPrior
-from .plain import FlatPrior, NormalPrior
-from .spike_slab import SLABS, SpikeSlabPrior
+from multistudy.models.priors.base import Column, Conditional, Gaussian, Prior
+from multistudy.models.priors.gamma_process import GammaProcessPrior
+from multistudy.models.priors.plain import FlatPrior, NormalPrior
+from multistudy.models.priors.spike_slab import SLABS, SpikeSlabPrior
 
 __all__ = [
     "NAMED_PRIORS",

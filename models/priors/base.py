@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from ..arrays import Array, reordered
-from ..beliefs import Beta, Gamma
-from ..variates import Variates
+from multistudy.models.arrays import Array, reordered
+from multistudy.models.beliefs import Beta, Gamma
+from multistudy.models.variates import Variates
 
 
 class Column(NamedTuple):

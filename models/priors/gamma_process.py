@@ -9,10 +9,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from ..arrays import Array, reordered
-from ..beliefs import Gamma
-from ..variates import Variates
-from .base import Column, Gaussian, Prior
+from multistudy.models.arrays import Array, reordered
+from multistudy.models.beliefs import Gamma
+from multistudy.models.priors.base import Column, Gaussian, Prior
+from multistudy.models.variates import Variates
 
 
 class Hyper(NamedTuple):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from ..arrays import Array
-from .base import Gaussian, Prior
+from multistudy.models.arrays import Array
+from multistudy.models.priors.base import Gaussian, Prior
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import ndtr
 
-from ..arrays import Array
-from ..beliefs import Beta, Gamma
-from ..distributions import SpikeAndSlab, mixture_moments
-from ..tilted import Shape, Tilt, Tilted
-from .base import Column, Prior
+from multistudy.models.arrays import Array
+from multistudy.models.beliefs import Beta, Gamma
+from multistudy.models.distributions import SpikeAndSlab, mixture_moments
+from multistudy.models.priors.base import Column, Prior
+from multistudy.models.tilted import Shape, Tilt, Tilted
 
 # The slab's shape, then λ0 and λ1 of Avalos-Pacheco, Rossell and Savage (2022). They put 95% of the
 # spike inside |φ| = √0.1 and 95% of a MOM slab outside it; a local slab has its MOM form's variance.
