@@ -2,8 +2,6 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,15 +10,16 @@ import numpy as np
 import pandas as pd
 
 from multistudy.data import Studies
-from multistudy.describing import Description
+from multistudy.diagnostics.checks import Checks, run_checks
+from multistudy.diagnostics.result import Result
+from multistudy.diagnostics.summary import Description
 from multistudy.inference.options import Options
+from multistudy.output import staged
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-    from multistudy.diagnostics.checks import CheckPlan, Checks
-    from multistudy.diagnostics.idata import Contents
-    from multistudy.diagnostics.page import Section
+    from multistudy.diagnostics.report.page import Section
 
 NewRows = Any  # None, or whatever `Studies` takes or is
 
@@ -29,156 +28,187 @@ class cached_table(cached_property[pd.DataFrame]):
     """A table that is built once. Each caller gets a copy, so that editing it changes no other result."""
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else super().__get__(instance, owner).copy(deep=False)
+        return self if instance is None else super().__get__(instance, owner).copy()
 
     def __set__(self, instance: Any, value: pd.DataFrame) -> None:
         # Having this method is what sends later reads through `__get__`, and not straight to the cache.
         raise AttributeError("Results can't be replaced.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Fit(ABC):
-    """A fitted model. Its tables keep the labels, row order and units of the data."""
+    """A fitted model, from `multistudy.fit` or `multistudy.load`.
 
-    data: Studies
-    method: str
-    options: Options
-    model: Any
+    Its tables keep the labels, the row order and the units of the data. The plotting and ArviZ
+    libraries are slow to import, so the methods that need them import them on first use.
+    """
 
-    @property
-    @abstractmethod
-    def converged(self) -> bool:
-        """Whether the engine's own check was met."""
+    def __init__(self, result: Result) -> None:
+        self._result = result
 
     @abstractmethod
-    def describe(self) -> Description:
-        """The content of the summary, and of the report's head."""
+    def _describe(self) -> Description:
+        """The content of the summary."""
 
-    @abstractmethod
-    def sections(self) -> list["Section"]:
-        """The figures and tables of the report."""
+    def _sections(self) -> list["Section"]:
+        """The figures and tables of the report that belong to this family of models."""
+        return []
 
-    @abstractmethod
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables that the command line writes, by name."""
-
-    def row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
-        """Those of them that describe rows."""
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        """The tables that the command line writes after a fit, by name."""
         return {}
 
-    @abstractmethod
-    def log_density(self, new: NewRows = None) -> pd.Series:
-        """The log predictive density of each row."""
+    def _row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
+        """The tables that the command line writes for new rows, by name."""
+        return {"log_density": self.log_density(new).to_frame()}
+
+    @cached_property
+    def _checks(self) -> Checks:
+        return run_checks(self._result)
 
     @property
-    @abstractmethod
+    def model(self) -> Any:
+        """The model that was fitted."""
+        return self._result.model
+
+    @property
+    def method(self) -> str:
+        """The engine that fitted the model: "vi", "svi", "em", "gibbs" or "nuts"."""
+        return self._result.method
+
+    @property
+    def options(self) -> Options:
+        """The keywords that `multistudy.fit` was given, such as `seed`."""
+        return self._result.options
+
+    @property
+    def data(self) -> Studies:
+        """The training data. After `save(path, rows=False)` they have their columns, but no rows."""
+        return self._result.data
+
+    @property
+    def converged(self) -> bool:
+        """Whether an optimiser stopped by its own rule, or a sampler's chains agree and no draw diverged."""
+        return self._result.posterior.stats.converged
+
+    @property
+    def iterations(self) -> int:
+        """The number of an optimiser's iterations in all, or of the steps in each of a sampler's chains."""
+        return self._result.posterior.stats.iterations
+
+    @property
     def draws(self) -> dict[str, np.ndarray]:
-        """The parameters' draws, (chain, draw, …)."""
+        """The posterior draws (chain, draw, …), under the program's site names and on its scale.
 
-    @abstractmethod
-    def prior_draws(self, size: int) -> dict[str, np.ndarray]:
-        """The same, from the prior."""
-
-    @abstractmethod
-    def simulate(
-        self, draw: dict[str, np.ndarray], rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """New values like `observed[rows][:, columns]`, from one of the draws."""
-
-    @abstractmethod
-    def contents(self) -> "Contents":
-        """What goes into `idata`."""
-
-    @abstractmethod
-    def check_plan(self, rng: np.random.Generator) -> "CheckPlan":
-        """What the predictive checks look at."""
-
-    @property
-    @abstractmethod
-    def density(self) -> str:
-        """The kind of `log_density`, in words. Only fits of one kind can be compared."""
-
-    @property
-    @abstractmethod
-    def against_loo(self) -> str | None:
-        """Why importance sampling can't use the draws, if they aren't from the posterior of exactly this likelihood."""
-
-    @property
-    def modelled(self) -> np.ndarray:
-        """Which variables the model describes."""
-        return np.ones(len(self.data.variables), bool)
-
-    @property
-    def observed(self) -> np.ndarray:
-        """The training cells, as the model describes them."""
-        return self.data.x
-
-    @property
-    def at_hand(self) -> "Fit":
-        """This fit or, where its draws would cost more than it did, one that has its estimate as the only draw."""
-        return self
+        They are what NumPyro takes: `Predictive(fit.model.program, fit.draws, batch_ndims=2)`.
+        For labelled draws in the data's units, use `idata`.
+        """
+        return self._result.site_draws
 
     @cached_property
     def idata(self) -> "DataTree":
-        """For ArviZ: the posterior, each row's log-likelihood, the sampler's statistics and the data."""
-        from multistudy.trees import to_idata
+        """The fit as ArviZ's tree.
 
-        return to_idata(self)
+        It has the groups `posterior`, `log_likelihood` (one value for each row), `log_prior`, `sample_stats`,
+        `observed_data` and `constant_data`. Its attribute `draws_method` says how the draws were made.
+        """
+        from multistudy.diagnostics.arviz import to_idata
 
-    def predictive(self, draws: int = 100, prior: bool = False) -> "DataTree":
-        """`idata` with `draws` simulated tables in `posterior_predictive` and, with `prior`, in `prior_predictive`."""
-        from multistudy.trees import with_predictions
+        return to_idata(self._result)
 
-        return with_predictions(self, draws, prior)
+    def log_density(self, new: NewRows = None) -> pd.Series:
+        """The log predictive density of each row, in the data's own units.
+
+        Parameters
+        ----------
+        new : DataFrame, AnnData or Studies, optional
+            Rows with the training columns. By default, the training rows.
+
+        Returns
+        -------
+        Series
+            One value for each row, over its observed cells.
+        """
+        rows = self._result.read(new)
+        return pd.Series(self._result.log_density(rows), rows.index, name="log_density")
+
+    def predictive(self, draws: int | None = None, prior: bool = False) -> "DataTree":
+        """Simulate tables like the training data, for ArviZ's predictive plots and checks.
+
+        Parameters
+        ----------
+        draws : int, optional
+            How many tables, rounded up to the same number from each chain. By default, one for
+            each posterior draw, or fewer if those would take more than 270 MB.
+        prior : bool
+            Whether to simulate from the prior too.
+
+        Returns
+        -------
+        DataTree
+            `idata`, thinned to the draws that were used, with the group `posterior_predictive` and,
+            on request, `prior` and `prior_predictive`.
+        """
+        from multistudy.diagnostics.arviz import with_predictions
+
+        return with_predictions(self._result, draws, prior)
 
     def check(self) -> pd.DataFrame:
-        """Posterior predictive checks: for each study and feature of the data, whether the model reproduces it."""
-        return self.checks.table.copy()
+        """Run posterior predictive checks: does the model reproduce each study's data?
 
-    @cached_property
-    def checks(self) -> "Checks":
-        from multistudy.checking import run_checks
-
-        return run_checks(self)
-
-    def save(self, path: str | os.PathLike[str], draws: bool = True) -> None:
-        """Write one netCDF file, with the training data, that `load` and ArviZ open. It is replaced only once whole.
-
-        Without `draws`, a variational factor fit shows ArviZ only its estimate, which is quicker and far
-        smaller. Once loaded, it makes its draws when they are needed.
+        Returns
+        -------
+        DataFrame
+            For each study and check: the real table's `distance` from 100 simulated ones, its `p_value`
+            among them, and whether it is `flagged` as far beyond them all.
         """
-        from multistudy.storage import save
-
-        save(self, Path(path), draws)
+        return self._checks.table.copy()
 
     def summary(self) -> str:
-        """What was fitted, to what, whether to trust it, and what to try next."""
-        return str(self.describe())
+        """Describe the fit in words.
 
-    def __repr__(self) -> str:
-        return self.summary()
+        Returns
+        -------
+        str
+            What was fitted, to what, whether to trust it, and what to try next.
+        """
+        return str(self._describe())
 
     def report(self, path: str | os.PathLike[str], credit: str = "") -> None:
-        """Write one self-contained HTML page, with `credit` for the data at its foot."""
-        from multistudy.output import staged
-        from multistudy.report import page
+        """Write the summary, the figures and the checks as one self-contained HTML page.
 
-        text = page(self, credit)
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An earlier one is replaced only once the new one is whole.
+        credit : str
+            A credit for the data, for the foot of the page.
+        """
+        text = self._page(credit)
         with staged(Path(path).parent) as scratch:
             (scratch / Path(path).name).write_text(text, encoding="utf-8")
 
+    def _page(self, credit: str) -> str:
+        from multistudy.diagnostics.report.fit import fit_page
 
-def interval(draws: np.ndarray, name: str, probability: float = 0.9) -> dict[str, np.ndarray]:
-    """The mean and the equal-tailed interval of `draws` (draw, …), flattened."""
-    if not 0 < probability < 1:
-        raise ValueError(f"probability must lie between 0 and 1, not {probability}.")
-    ordered = np.sort(draws.reshape(len(draws), -1).T.copy())
-    tail = max(round((1 - probability) / 2 * (len(draws) + 1)) - 1, 0)
-    return {name: ordered.mean(1), "lower": ordered[:, tail], "upper": ordered[:, -1 - tail]}
+        return fit_page(self._result, self._describe(), self._checks, self._sections(), credit)
 
+    def save(self, path: str | os.PathLike[str], draws: bool = True, rows: bool = True) -> None:
+        """Write the fit to one netCDF file, which `multistudy.load`, ArviZ and R can open.
 
-def spaced(draws: dict[str, np.ndarray], size: int) -> Iterator[dict[str, np.ndarray]]:
-    """`size` of the `draws`, spread evenly over the chains. They repeat if there are fewer."""
-    axes = next(iter(draws.values())).shape[:2]
-    for place in np.linspace(0, axes[0] * axes[1] - 1, size).astype(int):
-        yield {name: values[divmod(place, axes[1])] for name, values in draws.items()}
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An earlier one is replaced only once the new one is whole.
+        draws : bool
+            Whether a variational factor fit makes its draws and saves them. Without, ArviZ sees only the
+            estimate, which is quicker and far smaller, and the loaded fit makes its draws when they are needed.
+        rows : bool
+            Whether to save the training rows. Without, the file holds no row's values, ID or scores,
+            and can be sent to another site and applied to new rows there.
+        """
+        from multistudy.storage.writing import save
+
+        save(self._result, Path(path), draws, rows)
+
+    def __repr__(self) -> str:
+        return self.summary()

@@ -1,42 +1,52 @@
-"""Posterior predictive checks: features of each study's table, beside the same features of simulated tables."""
+"""Posterior predictive checks: statistics of each study's table, beside the same statistics of simulated tables."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-Feature = Callable[[np.ndarray], np.ndarray]  # from a table, with NaN where missing, to a vector
+from multistudy.diagnostics.result import Result, Statistic, spaced
+
+REPLICATES = 100
 ALARM = 4.0  # standard deviations beyond the simulated tables' own distances
 
 
-def _standard(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """z-scores, which are zero where missing; the columns' variances; and their counts."""
-    counts = (seen := ~np.isnan(x)).sum(0).clip(1)
+def _z_scores(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """z-scores, which are zero where missing; the columns' variances; and their numbers of observed cells."""
+    seen = ~np.isnan(x)
+    counts = seen.sum(0).clip(1)
     centred = np.where(seen, x - x.sum(0, where=seen) / counts, 0.0)
     variance = (centred * centred).sum(0) / counts
     return centred / np.sqrt(np.where(variance > 0, variance, 1.0)), variance, counts
 
 
 def correlations(x: np.ndarray) -> np.ndarray:
-    z, _, counts = _standard(x)
+    """The correlation of each pair of variables."""
+    z, _, counts = _z_scores(x)
     z /= np.sqrt(counts)
     return (z.T @ z)[np.tri(len(counts), k=-1, dtype=bool)]
 
 
 def log_variances(x: np.ndarray) -> np.ndarray:
-    return np.log(_standard(x)[1].clip(1e-300))
+    """The logarithm of each variable's variance."""
+    _, variance, _ = _z_scores(x)
+    return np.log(variance.clip(1e-300))
 
 
 def shapes(x: np.ndarray) -> np.ndarray:
     """Each variable's skewness, and the logarithm of its kurtosis over a Normal's."""
-    z, _, counts = _standard(x)
+    z, _, counts = _z_scores(x)
     cubes = z * z * z
-    return np.r_[cubes.sum(0) / counts, np.log(((cubes * z).sum(0) / counts).clip(1) / 3)]
+    kurtosis = (cubes * z).sum(0) / counts
+    return np.r_[cubes.sum(0) / counts, np.log(kurtosis.clip(1) / 3)]
 
 
 def log_odds_ratios(z: np.ndarray) -> np.ndarray:
-    no, yes = (z == 0) * 1.0, (z == 1) * 1.0
+    """The log odds ratio of each pair of binary items, with a half added to each cell."""
+    no = (z == 0) * 1.0
+    yes = (z == 1) * 1.0
     ratios = (yes.T @ yes + 0.5) * (no.T @ no + 0.5) / ((yes.T @ no + 0.5) * (no.T @ yes + 0.5))
     return np.log(ratios[np.tri(len(ratios), k=-1, dtype=bool)])
 
@@ -46,47 +56,63 @@ def sum_scores(z: np.ndarray) -> np.ndarray:
     return np.bincount((z == 1).sum(1), minlength=z.shape[1] + 1).cumsum() / len(z)
 
 
-CONTINUOUS: dict[str, Feature] = {"correlations": correlations, "variances": log_variances, "shapes": shapes}
-BINARY: dict[str, Feature] = {"pairwise tables": log_odds_ratios, "sum scores": sum_scores}
-
-
-class CheckPlan(NamedTuple):
-    features: Mapping[str, Feature]
-    columns: np.ndarray
-    most_rows: int = 1000  # of each study
+CONTINUOUS: dict[str, Statistic] = {"correlations": correlations, "variances": log_variances, "shapes": shapes}
+BINARY: dict[str, Statistic] = {"pairwise tables": log_odds_ratios, "sum scores": sum_scores}
 
 
 class Checks(NamedTuple):
+    """The outcome of the checks."""
+
     table: pd.DataFrame  # study and check × distance, p_value and flagged
     points: pd.DataFrame  # check, study, and each entry's predicted and observed value
 
 
-def compare_tables(
-    observed: np.ndarray, simulated: Iterable[np.ndarray], study: pd.Categorical, features: Mapping[str, Feature]
-) -> Checks:
-    """A table's `distance` is the root mean square of its entries' z-scores among all the tables.
+def run_checks(result: Result) -> Checks:
+    """Check a fit on as many of its rows and variables as that needs."""
+    result.require_rows("the checks and the report")
+    data = result.data
+    rng = np.random.default_rng(result.options.seed)
+    plan = result.check_plan(rng)
+    members = (np.flatnonzero(data.study == s) for s in range(len(data.studies)))
+    rows = np.concat([rng.permutation(own)[: plan.most_rows] for own in members])
 
-    A check is `flagged` if the observed table is the farthest of all, and by a wide margin.
-    """
+    draws = spaced(result.without_new_draws.parameter_draws, REPLICATES)
+    simulated = result.simulate(draws, rows, plan.columns, result.options.seed)
+    study = pd.Categorical.from_codes(data.study[rows], data.studies)
+    return compare_tables(result.observed[np.ix_(rows, plan.columns)], simulated, study, plan.statistics)
+
+
+def compare_tables(
+    observed: np.ndarray, simulated: Iterable[np.ndarray], study: pd.Categorical, statistics: Mapping[str, Statistic]
+) -> Checks:
+    """Set each study's `observed` table among the `simulated` ones, by each of the `statistics`."""
     members = {label: np.flatnonzero(study == label) for label in study.categories}
-    missing, keys = np.isnan(observed), [(label, name) for label in members for name in features]
-    tables = (np.where(missing, np.nan, table) for group in ([observed], simulated) for table in group)
-    values = [[features[name](table[members[label]]) for label, name in keys] for table in tables]
+    keys = [(label, name) for label in members for name in statistics]
+    missing = np.isnan(observed)
+    tables = (np.where(missing, np.nan, table) for table in chain([observed], simulated))
+    values = [[statistics[name](table[members[label]]) for label, name in keys] for table in tables]
+
     verdicts, points = [], []
     for (label, name), entries in zip(keys, map(np.stack, zip(*values, strict=True)), strict=True):
-        # The observed table counts as one more, so under the model its rank is no more extreme than chance.
-        spread = entries.std(0)
-        scores = (entries - entries.mean(0))[:, spread > 1e-9] / spread[spread > 1e-9]
-        distances = np.sqrt((scores**2).sum(1) / max(scores.shape[1], 1))
-        ours, others = distances[0], distances[1:]
-        flagged = ours > max(others.max(), others.mean() + ALARM * others.std())
-        verdicts.append((ours, (distances >= ours).mean(), flagged))
-        points.append(
-            pd.DataFrame({"predicted": entries[1:].mean(0), "observed": entries[0]}).assign(
-                check=name, study=[label] * len(spread)
-            )
-        )
+        verdicts.append(_verdict(entries))
+        pairs = pd.DataFrame({"predicted": entries[1:].mean(0), "observed": entries[0]})
+        points.append(pairs.assign(check=name, study=[label] * len(pairs)))
     index = pd.MultiIndex.from_tuples(keys, names=["study", "check"])
-    return Checks(
-        pd.DataFrame(verdicts, index, ["distance", "p_value", "flagged"]), pd.concat(points, ignore_index=True)
-    )
+    table = pd.DataFrame(verdicts, index, ["distance", "p_value", "flagged"])
+    return Checks(table, pd.concat(points, ignore_index=True))
+
+
+def _verdict(entries: np.ndarray) -> tuple[float, float, bool]:
+    """The distance, p-value and flag of the first of some tables' statistics, (table, entry).
+
+    A table's distance is the root mean square of its entries' z-scores among all the tables. The observed
+    table counts as one of them, so under the model its rank is no more extreme than chance. It is flagged
+    if it is the farthest of all, and by a wide margin.
+    """
+    deviation = entries.std(0)
+    varies = deviation > 1e-9
+    z = (entries - entries.mean(0))[:, varies] / deviation[varies]
+    distances = np.sqrt((z**2).sum(1) / max(z.shape[1], 1))
+    observed, simulated = distances[0], distances[1:]
+    flagged = observed > max(simulated.max(), simulated.mean() + ALARM * simulated.std())
+    return observed, (distances >= observed).mean(), flagged

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+SAMPLERS = ("gibbs", "nuts")
+LEAST = {"seed": 0, "max_iterations": 1, "batch_size": 1, "chains": 1, "draws": 4, "warmup": 0}
 MOST = {"chains": 64, "draws": 1_000_000, "warmup": 1_000_000}
 
 
@@ -25,11 +27,13 @@ class Options:
     progress: Callable[[str], None] = silent
 
     def __post_init__(self) -> None:
-        least = {"seed": 0, "max_iterations": 1, "batch_size": 1, "chains": 1, "draws": 4, "warmup": 0}
-        for name, bound in least.items():
-            if (value := getattr(self, name)) is not None and value < bound:
-                raise ValueError(f"{name} must be at least {bound}, not {value}.")
-            if value is not None and value > MOST.get(name, value):
+        for name, least in LEAST.items():
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if value < least:
+                raise ValueError(f"{name} must be at least {least}, not {value}.")
+            if value > MOST.get(name, value):
                 raise ValueError(f"{name} must be at most {MOST[name]:,}, not {value:,}. Ask for fewer.")
         if not (self.tolerance is None or self.tolerance > 0):
             raise ValueError(f"tolerance must be positive, not {self.tolerance}.")

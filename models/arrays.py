@@ -1,13 +1,11 @@
-"""The array type, and the names of axes used in comments throughout `models` and `inference`.
+"""The array type, and the names of the axes in comments throughout `models` and `inference`.
 
-n rows, p variables, S studies, C covariates; K columns in a block of weights, and G copies of
-that block: one if the studies share it, S if each has its own.
+n rows, p variables, S studies, C covariates and K columns of a matrix of weights.
 """
 
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,11 +13,8 @@ Array: TypeAlias = jax.Array | NDArray[Any]
 
 
 def places(study: np.ndarray) -> np.ndarray:
-    """Each row's place, from 0, among those of its study."""
+    """Each row's place, from 0, among the rows of its study."""
     sizes = np.bincount(study)
-    return np.argsort(np.argsort(study, kind="stable")) - (sizes.cumsum() - sizes)[study]
-
-
-def reordered(tree: Any, order: Array) -> Any:
-    """Arrays (G, K, …), with each copy's columns in its own `order` (G, K)."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[jnp.arange(len(order))[:, None], order], tree)
+    first_rows = sizes.cumsum() - sizes
+    sorted_position = np.argsort(np.argsort(study, kind="stable"))
+    return sorted_position - first_rows[study]

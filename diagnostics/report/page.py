@@ -12,19 +12,18 @@ import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-from multistudy.diagnostics.plots import styled
-
 DPI = 144
 
 
 class Section(NamedTuple):
+    """A heading and a paragraph, with a figure or a table."""
+
     heading: str
     text: str
     figure: Figure | None = None
     table: pd.DataFrame | None = None
 
 
-@styled
 def _png(figure: Figure) -> str:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
@@ -34,6 +33,7 @@ def _png(figure: Figure) -> str:
 
 
 def render(title: str, facts: Mapping[str, str], notes: Sequence[str], sections: Sequence[Section], credit: str) -> str:
+    """The page, with the `facts` and `notes` at its head and the `credit` at its foot."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["png"] = _png
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))

@@ -1,0 +1,1 @@
+"""Figures of labelled tables. They need no display, and leave pyplot and its settings alone."""

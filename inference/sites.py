@@ -1,0 +1,85 @@
+"""What any NumPyro program says about draws of its sites: their densities, and new data."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.infer import Predictive
+from numpyro.infer.util import compute_log_probs
+
+from multistudy.inference.compiling import compiled
+from multistudy.models.arrays import Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BoundProgram:
+    """A NumPyro program with its keywords. As an argument of a compiled function, only its `arrays` are traced."""
+
+    function: Callable[..., None] = field(metadata={"static": True})
+    arrays: dict[str, Any]  # the data
+    constants: tuple[tuple[str, Any], ...] = field(default=(), metadata={"static": True})  # what sets shapes; hashable
+
+    def run(self, arrays: dict[str, Any]) -> None:
+        """Run the program on other `arrays`."""
+        self.function(**arrays, **dict(self.constants))
+
+    def __call__(self) -> None:
+        """Run the program."""
+        self.run(self.arrays)
+
+
+class Site(NamedTuple):
+    """The form of a latent site."""
+
+    shape: tuple[int, ...]
+    support: Any  # the constraint on each entry
+    is_discrete: bool
+
+
+def latent_sites(program: BoundProgram) -> dict[str, Site]:
+    """The sites that a program samples and doesn't observe. Nothing is computed or compiled."""
+    found = {}
+
+    def inspect(program: BoundProgram) -> None:
+        for name, site in handlers.trace(handlers.seed(program, 0)).get_trace().items():
+            if site["type"] == "sample" and not site["is_observed"]:
+                support = site["fn"].support
+                entry_support = getattr(support, "base_constraint", support)
+                found[name] = Site(jnp.shape(site["value"]), entry_support, support.is_discrete)
+
+    jax.eval_shape(inspect, program)
+    return found
+
+
+def log_prior(program: BoundProgram, draws: dict[str, np.ndarray], names: Iterable[str]) -> dict[str, np.ndarray]:
+    """The log prior (draw,) of each site in `names`. `draws` (draw, …) must have those sites and their parents."""
+    return jax.tree.map(np.asarray, _log_prior(program, draws, tuple(names)))
+
+
+@compiled("names")
+def _log_prior(program: BoundProgram, draws: dict[str, Array], names: tuple[str, ...]) -> dict[str, Array]:
+    def of_draw(draw: dict[str, Array]) -> dict[str, Array]:
+        # Sites that the draw lacks are simulated. They reach no result, so that is never compiled.
+        terms, _ = compute_log_probs(handlers.seed(program, 0), (), {}, draw)
+        return {name: terms[name] for name in names}
+
+    return jax.lax.map(of_draw, draws)
+
+
+def predict(
+    program: BoundProgram, draws: dict[str, np.ndarray], size: int, names: Iterable[str], seed: int
+) -> dict[str, np.ndarray]:
+    """Simulate the sites in `names` `size` times by NumPyro's `Predictive`: from each of the `draws`, or the prior."""
+    return jax.tree.map(np.asarray, _predict(program, draws, size, tuple(names), seed))
+
+
+@compiled("size", "names")
+def _predict(
+    program: BoundProgram, draws: dict[str, Array], size: int, names: tuple[str, ...], seed: int
+) -> dict[str, Array]:
+    return Predictive(program, draws, num_samples=size, return_sites=names)(jax.random.key(seed))

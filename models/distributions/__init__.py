@@ -1,0 +1,1 @@
+"""Distributions that NumPyro lacks, for use in any NumPyro model."""
