@@ -116,7 +116,7 @@ def fit(
         # The fit repeats these quick checks. Here, their errors need not wait for JAX.
         if model is not Model.ISING:
             learn_scaling(data)
-        elif not (data.design.shape[1] or data.transform):
+        elif not (data.design.shape[1] or data.transform.name):
             binary(data.x, data.variables)
         prepare(out, [*files, *filter(None, [samples])])
         engine: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations, "chains": chains}
@@ -138,7 +138,7 @@ def apply(
 ) -> None:
     """Score and correct new rows with a saved fit, even those of a batch that it never saw."""
     with _progress() as show:
-        from multistudy.data.files import read_like
+        from multistudy.data.io.files import read_like
         from multistudy.output import prepare, write_results
 
         if (out / "fit.nc").exists():

@@ -8,6 +8,7 @@ import pandas as pd
 
 from multistudy.data.columns import MISSING, find, is_text, refuse_cells, spelling
 from multistudy.data.errors import DataError, listing
+from multistudy.data.missing import MissingCodes
 
 Codes = dict[str, float]  # from an answer's plain spelling to its number
 WORDS: tuple[Codes, ...] = ({"no": 0, "yes": 1}, {"n": 0, "y": 1}, {"false": 0, "true": 1})
@@ -15,32 +16,37 @@ EMPTY = {spelling(word) for word in MISSING}
 GIVE_CODING = "Say what each answer means, such as coding={1: 1, 2: 0, 9: None} (--coding 1=1,2=0,9=)."
 
 
-def learn_codes(cells: pd.DataFrame, coding: Mapping[Any, Any] | None) -> dict[Hashable, Codes]:
-    """The codes of each column that has any: those given, for all columns or by column, or else yes and no."""
+def learn_codes(cells: pd.DataFrame, coding: Mapping[Any, Any] | None, missing: MissingCodes) -> dict[Hashable, Codes]:
+    """The codes of each column that has any: those of `coding`, for all columns or by column, or else yes and no."""
     if coding and not all(isinstance(value, Mapping) for value in coding.values()):
         coding = dict.fromkeys(cells.columns, coding)
     codes: dict[Hashable, Codes] = {}
-    for name, column in cells.loc[:, is_text(cells)].items():
-        found = {spelling(answer) for answer in column.dropna().unique()[:20]} - EMPTY
+    text = cells.loc[:, is_text(cells)]
+    for (name, column), declared in zip(text.items(), missing.in_variables(text).T, strict=True):
+        found = {spelling(answer) for answer in column[~declared].dropna().unique()[:20]} - EMPTY
         if words := next((words for words in WORDS if found and found <= words.keys()), None):
             codes[name] = words
     for name, given in zip(find(cells.columns, coding, "variable"), (coding or {}).values(), strict=True):
         try:
-            codes[name] = {spelling(answer): np.nan if code is None else float(code) for answer, code in given.items()}
+            codes[name] = {
+                "" if pd.isna(answer) else spelling(answer): np.nan if code is None else float(code)
+                for answer, code in given.items()
+            }
         except (TypeError, ValueError) as error:
             raise DataError(f"A coding maps each answer to a number or None, unlike {given!r}.") from error
     return codes
 
 
-def apply_codes(cells: pd.DataFrame, codes: dict[Hashable, Codes]) -> pd.DataFrame:
-    """`cells` with the coded columns as numbers."""
+def apply_codes(cells: pd.DataFrame, codes: Mapping[Hashable, Codes], empty_too: bool) -> pd.DataFrame:
+    """`cells` with the coded columns as numbers. With `empty_too`, an empty cell is the answer ""."""
     cells = cells.copy() if codes else cells
-    for name, meaning in codes.items():
-        places, answers = pd.factorize(cells[name])
-        known = dict.fromkeys(EMPTY, np.nan) | meaning
+    for name in cells.columns.intersection(pd.Index(list(codes), tupleize_cols=False)):
+        places, answers = pd.factorize(cells[name])  # an empty cell's place is −1
+        known = dict.fromkeys(EMPTY, np.nan) | codes[name]
         unknown = np.array([*(spelling(answer) not in known for answer in answers), False])[places]
-        refuse_cells(cells[[name]], unknown[:, None], f"not among the answers {listing(meaning)}", GIVE_CODING)
-        cells[name] = np.array([*(known[spelling(answer)] for answer in answers), np.nan])[places]
+        refuse_cells(cells[[name]], unknown[:, None], f"not among the answers {listing(codes[name])}", GIVE_CODING)
+        values = [known[spelling(answer)] for answer in answers]
+        cells[name] = np.array([*values, known[""] if empty_too else np.nan], float)[places]
     return cells
 
 

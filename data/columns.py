@@ -37,22 +37,36 @@ def spelling(label: object) -> str:
     return re.sub(r"^\+(?=\d)|(?<=\d)\.0+$|(?<=\w)[.\x00]+$", "", loose(label).replace("−", "-"))
 
 
-def find(columns: pd.Index, names: Names, role: str) -> list[Any]:
-    """The `columns` that `names` refer to: exactly, or else by the only loose match."""
-    wanted = as_list(names)
+def match(columns: pd.Index, names: Names) -> np.ndarray:
+    """Where each of the `names` is in `columns`: exactly, or else by the only loose match; or −1."""
+    wanted = pd.Index(as_list(names), tupleize_cols=False)
+    places = columns.get_indexer(wanted)
+    if (places >= 0).all():
+        return places
     spellings = defaultdict(list)
-    if (columns.get_indexer(pd.Index(wanted, tupleize_cols=False)) >= 0).all():
-        return wanted
-    for column in columns:
-        spellings[loose(column)].append(column)
-    if absent := [name for name in wanted if name not in columns and len(spellings[loose(name)]) != 1]:
+    for place, column in enumerate(columns):
+        spellings[loose(column)].append(place)
+    taken = set(places.tolist())  # "Aa" does not stand in for a lacking "AA" if it is wanted itself
+    for i in np.flatnonzero(places < 0):
+        found = spellings[loose(wanted[i])]
+        if len(found) == 1 and found[0] not in taken:
+            places[i] = found[0]
+    return places
+
+
+def find(columns: pd.Index, names: Names, role: str) -> list[Any]:
+    """The `columns` that `names` refer to. A name that matches none is refused, as a column in that `role`."""
+    wanted = as_list(names)
+    places = match(columns, wanted)
+    if absent := [name for name, place in zip(wanted, places, strict=True) if place < 0]:
         close = difflib.get_close_matches(str(absent[0]), [str(column) for column in columns])
         hint = f"Did you mean {listing(close)}?" if close else f"The columns are {listing(columns, 8)}."
         raise DataError(f"The table has no {role} column {listing(absent)}. {hint}")
-    return [name if name in columns else spellings[loose(name)][0] for name in wanted]
+    return columns[places].tolist()
 
 
 def require_unique(labels: pd.Index, what: str) -> None:
+    """Refuse `labels` that repeat. `what` says what they are, such as "IDs"."""
     if not labels.is_unique:
         repeated = labels[labels.duplicated()].unique()
         raise DataError(f"These {what} appear more than once: {listing(repeated)}. Rename or remove the copies.")
@@ -60,7 +74,8 @@ def require_unique(labels: pd.Index, what: str) -> None:
 
 def blank(column: pd.Series) -> np.ndarray:
     """Where a column of labels has none. "NA" and "None" are labels like any other."""
-    return column.isna().to_numpy() | column.astype(str).str.fullmatch(r"\s*").to_numpy(bool)
+    codes, found = pd.factorize(column)
+    return np.array([*(not str(label).strip() for label in found), True])[codes]
 
 
 def levels(column: pd.Series, literal: bool = False) -> pd.Index:
@@ -93,13 +108,15 @@ def natural(label: object) -> tuple[float, list[int | str], str]:
 def locate(column: pd.Series, known: pd.Index) -> np.ndarray:
     """Each label's position in `known`, or −1. A batch 1 from a frame matches a batch "1" from a file."""
     codes, found = pd.factorize(column)
-    exact, alike = ({form(label): i for i, label in enumerate(known)} for form in (str, spelling))
-    alike = alike if len(alike) == len(exact) else {}
-    return np.array([exact.get(str(label), alike.get(spelling(label), -1)) for label in found], int)[codes]
+    exact = {str(label): i for i, label in enumerate(known)}
+    alike = {spelling(label): i for i, label in enumerate(known)}
+    if len(alike) < len(exact):  # spelling tells some levels apart
+        alike = {}
+    return np.array([*(exact.get(str(label), alike.get(spelling(label), -1)) for label in found), -1], int)[codes]
 
 
 def encode(column: pd.Series, known: pd.Index) -> np.ndarray:
-    """The same, for labels that must all be known."""
+    """Each label's position in `known`. Labels that are not there are refused."""
     if ((places := locate(column, known)) < 0).any():
         raise DataError(
             f"Column {column.name!r} has {listing(column[places < 0].unique())}, which the fit never saw; it knows "
@@ -122,8 +139,8 @@ def is_text(frame: pd.DataFrame) -> np.ndarray:
     return np.array([dtype.kind not in "fiub" for dtype in frame.dtypes], bool)
 
 
-def numbers(frame: pd.DataFrame, mend: str) -> np.ndarray:
-    """The frame as floats, with NaN in empty cells. `mend` says what to do about a column of words."""
+def numbers(frame: pd.DataFrame, fix: str) -> np.ndarray:
+    """The frame as floats, with NaN in empty cells. `fix` says what to do about a column of words."""
     text = is_text(frame)
     if text.any():
         values, stray = np.empty(frame.shape), np.zeros(frame.shape, bool)
@@ -132,9 +149,9 @@ def numbers(frame: pd.DataFrame, mend: str) -> np.ndarray:
         values[:, text], stray[:, text] = (part.reshape(len(frame), -1) for part in parsed)
         if (words := stray.any(0) & np.isnan(values).all(0)).any():
             raise DataError(
-                f"These columns hold text, not numbers: {listing(frame.columns[np.flatnonzero(words)])}. {mend}"
+                f"These columns hold text, not numbers: {listing(frame.columns[np.flatnonzero(words)])}. {fix}"
             )
-        refuse_cells(frame, stray, "not a number", f"Correct or empty each. {mend}")
+        refuse_cells(frame, stray, "not a number", f"Correct or empty each. {fix}")
     else:
         values = frame.to_numpy(float, na_value=np.nan)
     if values.size and max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > LARGEST:
@@ -142,20 +159,11 @@ def numbers(frame: pd.DataFrame, mend: str) -> np.ndarray:
     return values
 
 
-def cells_of(frame: pd.DataFrame, transform: str | None) -> np.ndarray:
-    """The variables, checked and transformed. They are a copy, so that later changes to the frame can't reach a fit."""
-    x = np.array(numbers(frame, NOT_A_VARIABLE), order="C")
-    if transform:
-        refuse_cells(frame, x < 0, "negative", "log1p is for counts and amounts; these may be logged already.")
-        np.log1p(x, out=x)
-    return x
-
-
-def refuse_cells(frame: pd.DataFrame, bad: np.ndarray, fault: str, mend: str) -> None:
+def refuse_cells(frame: pd.DataFrame, bad: np.ndarray, fault: str, fix: str) -> None:
     """Raise an error that locates the first few `bad` cells, if there are any."""
     if bad.any():
         places = [
             f"{str(frame.iat[i, j])!r} in row {str(frame.index[i])!r}, column {str(frame.columns[j])!r}"
             for i, j in np.argwhere(bad)[:3].tolist()
         ]
-        raise DataError(f"{count(int(bad.sum()), 'cell is', 'cells are')} {fault}: {'; '.join(places)}. {mend}")
+        raise DataError(f"{count(int(bad.sum()), 'cell is', 'cells are')} {fault}: {'; '.join(places)}. {fix}")

@@ -1,69 +1,107 @@
 """Bringing the shapes that data come in to one table with a row for each sample."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from difflib import get_close_matches
-from functools import reduce
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from multistudy.data.columns import loose, require_unique
+from multistudy.data.columns import find, is_text, loose, match, parse, require_unique
 from multistudy.data.errors import DataError, listing
-from multistudy.data.sheets import Sheet, join
+from multistudy.data.sheets import Sheet, as_text, counts_rows, join
 
-MOST_ROWS, MOST_VARIABLES, MOST_CELLS = 50_000_000, 1_000_000, 1_000_000_000
+MOST_ROWS = 50_000_000
+MOST_VARIABLES = 1_000_000
+MOST_CELLS = 1_000_000_000
 STUDY = "study"  # the column that tables given by study get, unless it is named
 
 
+class Layout(NamedTuple):
+    """What is known of how a table is laid out."""
+
+    study: Hashable | None = None
+    id: Hashable | None = None
+    sheet: Sheet | None = None
+    layer: str | None = None
+    samples_in: str | None = None
+    variables: pd.Index | None = None  # of a fit. They show which way round its new rows are.
+
+
 class Gathered(NamedTuple):
+    """One table with a row for each sample."""
+
     frame: pd.DataFrame
     annotations: pd.Index  # columns that are variables only if they are named as such
-    unmatched: pd.Index  # IDs in the sample sheet with no data
+    unmatched: pd.Index = pd.RangeIndex(0)  # IDs in the sample sheet with no data
+    parts: Sequence[tuple[int, pd.Index]] = ()  # the number of rows and the columns of each table that was stacked
+
+    def absent(self, columns: pd.Index) -> np.ndarray:
+        """Which cells of these `columns` are empty only because their own table had no such column."""
+        if not self.parts:
+            return np.broadcast_to(False, (len(self.frame), len(columns)))
+        sizes = [size for size, _ in self.parts]
+        return np.repeat([match(own, columns) < 0 for _, own in self.parts], sizes, axis=0)
 
 
 def is_anndata(table: object) -> bool:
+    """Whether `table` is an AnnData, which can be asked without importing that package."""
     return hasattr(table, "obs_names") and hasattr(table, "var_names")
 
 
-def gather(
-    table: Any, samples: Sheet | None, study: Hashable | None, id: Hashable | None, layer: str | None
-) -> Gathered:
-    """From a DataFrame, an AnnData, a matrix with a sheet of `samples`, or a dict of those by study."""
-    if isinstance(table, Mapping) and table and not any(isinstance(part, list | np.ndarray) for part in table.values()):
-        return _stacked(
-            {name: gather(part, samples, None, id, layer) for name, part in table.items()}, study or STUDY, id
-        )
+def gather(table: Any, layout: Layout) -> Gathered:
+    """One table from a DataFrame, an AnnData, a matrix with a sample sheet, or a dict of those by study."""
+    if layout.samples_in not in (None, "rows", "columns"):
+        raise DataError(f"samples_in must be 'rows' or 'columns', not {layout.samples_in!r}.")
+    if not isinstance(table, Mapping) or not table or any(isinstance(t, list | np.ndarray) for t in table.values()):
+        return _gather_one(table, layout)
+    parts = {name: _gather_one(part, layout, list(table), name) for name, part in table.items()}
+    _refuse_misspelled_study(parts, layout.study or STUDY)
+    if layout.sheet is None and layout.samples_in is None and layout.variables is None:
+        _refuse_transposed({name: part for name, part in table.items() if not is_anndata(part)}, layout)
+    return _stacked(parts, layout)
+
+
+def _gather_one(table: Any, layout: Layout, names: Sequence[Hashable] = (), name: Hashable = None) -> Gathered:
+    """One study's table, or the only one. With several, this one has the `name` among all their `names`."""
     if is_anndata(table):
         require_size(*table.shape)
-        if layer is not None and layer not in table.layers:
-            raise DataError(
-                f"There is no layer {layer!r}; the layers are {listing(filter(None, table.layers)) or 'none'}."
-            )
-        matrix = table.to_df(layer)
-        if samples is None:
+        if layout.layer is not None and layout.layer not in table.layers:
+            layers = listing(filter(None, table.layers)) or "none"
+            raise DataError(f"There is no layer {layout.layer!r}; the layers are {layers}.")
+        matrix = table.to_df(layout.layer)
+        if layout.sheet is None:
             require_table(matrix)
             return _beside(table.obs, matrix, matrix.index[:0])
         table = matrix
-    elif layer is not None:
+    elif layout.layer is not None:
         raise DataError("`layer` is for AnnData only.")
     require_table(table)
-    if samples is None:
-        return Gathered(table, table.columns[:0], table.index[:0])
-    require_table(samples.frame)
-    return _beside(*join(table, samples, id))
+    if layout.sheet is not None:
+        for frame in layout.sheet.frames:
+            require_table(frame)
+        return _beside(*join(table, layout.sheet.chosen_for(table, layout.id, names, name), layout.id))
+    if layout.samples_in == "columns" or _has_variables_in_rows(table, layout.variables):
+        table = _transposed(table, layout.id)
+    return Gathered(table, table.columns[:0], table.index[:0])
 
 
 def require_size(rows: int, columns: int) -> None:
-    if rows > MOST_ROWS or columns > MOST_VARIABLES or rows * columns > MOST_CELLS:
-        raise DataError(
-            f"{rows:,} rows × {columns:,} columns would need about {24e-9 * rows * columns:,.0f} GB to fit. The limits "
-            f"are {MOST_ROWS:,} rows, {MOST_VARIABLES:,} columns and {MOST_CELLS:,} cells. Keep the most variable "
-            "columns, or fit a sample of the rows and apply the fit to the rest."
-        )
+    """Refuse a table that is past a limit, before any memory is spent on it."""
+    limits = [(rows, MOST_ROWS, "rows"), (columns, MOST_VARIABLES, "columns"), (rows * columns, MOST_CELLS, "cells")]
+    for size, most, unit in limits:
+        if size > most:
+            memory = f" They would need about {24e-9 * size:,.0f} GB to fit." if unit == "cells" else ""
+            raise DataError(
+                f"A table of {rows:,} rows × {columns:,} columns has too many {unit}: the limit is {most:,}.{memory} "
+                "Keep the most variable columns, fit a sample of the rows and apply the fit to the rest, or stream "
+                "the rows with on_disk=True."
+            )
 
 
 def require_table(frame: Any) -> None:
+    """Refuse anything but a DataFrame with rows, and with one name of its own for each column."""
     if not isinstance(frame, pd.DataFrame):
         raise DataError(f"Expected a pandas DataFrame with one row per sample, not a {type(frame).__name__}.")
     if frame.empty:
@@ -75,13 +113,110 @@ def require_table(frame: Any) -> None:
 
 
 def _beside(sheet: pd.DataFrame, matrix: pd.DataFrame, unmatched: pd.Index) -> Gathered:
+    """A sheet and a matrix with the same rows, as one table."""
     frame = pd.concat([sheet.reset_index(drop=True), matrix.reset_index(drop=True)], axis=1).set_axis(matrix.index)
     require_unique(frame.columns, "names of variables and of the samples' columns")
     return Gathered(frame, sheet.columns, unmatched)
 
 
-def _stacked(parts: dict[Hashable, Gathered], study: Hashable, id: Hashable | None) -> Gathered:
-    """Columns are matched by name. A variable that a study lacks is missing there."""
+def _with_row_names(table: pd.DataFrame) -> pd.DataFrame:
+    """A table whose index is its first column, if that holds words and the index only counts the rows."""
+    first = table.iloc[:, :1]
+    if counts_rows(table.index) and is_text(first)[0] and parse(first.iloc[:100, 0])[1].any():
+        return table.set_index(table.columns[0])
+    return table
+
+
+def _has_variables_in_rows(table: pd.DataFrame, variables: pd.Index | None) -> bool:
+    """Whether most of a fit's `variables` name the rows of `table`, and none names a column."""
+    if variables is None or (match(table.columns, variables) >= 0).any():
+        return False
+    names = _with_row_names(table).index
+    return not counts_rows(names) and bool(variables.isin(names).mean() > 0.5)
+
+
+def _transposed(table: pd.DataFrame, id: Hashable | None) -> pd.DataFrame:
+    """A table with its samples in columns, turned round. A row of labels, such as the studies, becomes a column."""
+    table = _with_row_names(table)
+    if isinstance(table.index, pd.RangeIndex) and table.index.name:
+        raise DataError("With samples in columns, the first column must name the variables. Add their names.")
+    require_unique(table.index, "row names")
+    named = id is not None and match(table.index, id)[0] < 0
+    return table.T.rename_axis(index=id if named else None, columns=None)
+
+
+def _refuse_transposed(tables: Mapping[Hashable, pd.DataFrame], layout: Layout) -> None:
+    """Studies have their own samples and share their variables. So names that they share in rows are of variables."""
+    names = {}
+    for study, table in tables.items():
+        if layout.study is not None and match(table.columns, layout.study)[0] >= 0:
+            return
+        if layout.id is not None and match(table.columns, layout.id)[0] >= 0:
+            index = pd.Index(table[find(table.columns, layout.id, "id")[0]])
+        else:
+            index = _with_row_names(table).index
+        if index.is_unique and not _could_be_row_numbers(index):
+            names[study] = index
+    for first, second in combinations(list(names)[:20], 2):
+        shared = names[first].intersection(names[second])
+        if len(shared) > max(min(len(names[first]), len(names[second])) / 2, 1):
+            raise DataError(
+                f"The tables {str(first)!r} and {str(second)!r} have the same row names, such as {listing(shared, 3)}, "
+                "so they are likely transposed. If the rows are variables, set samples_in='columns' "
+                "(--samples-in columns). If they are samples with the same names, set samples_in='rows'."
+            )
+
+
+def _could_be_row_numbers(index: pd.Index) -> bool:
+    """Whether labels are the row numbers of a table, perhaps filtered, unlike the sparse numbers of genes."""
+    if isinstance(index, pd.RangeIndex):
+        return True
+    return counts_rows(index) and max(map(int, as_text(index))) <= 10 * len(index)
+
+
+def _stacked(parts: dict[Hashable, Gathered], layout: Layout) -> Gathered:
+    """The studies' tables, one below the other. Columns are matched by name, and one that a study lacks is empty."""
+    study = layout.study or STUDY
+    spelled = {loose(study): study}
+    frames = []
+    for name, part in parts.items():
+        own = part.frame.columns.map(loose)
+        clear = ~own.duplicated(keep=False)  # where a table has "Aa" and "AA", case matters
+        columns = zip(part.frame.columns, own, clear, strict=True)
+        frame = part.frame.set_axis([spelled.setdefault(key, c) if fits else c for c, key, fits in columns], axis=1)
+        if study not in frame.columns:
+            frame = pd.concat([frame, pd.Series([name] * len(frame), frame.index, name=study)], axis=1)
+        frames.append(frame)
+
+    annotations = pd.Index([name for part in parts.values() for name in part.annotations]).unique()
+    uses = pd.Series([column for frame in frames for column in frame.columns], dtype=object).value_counts()
+    shared = set(uses.index[uses > 1]) - {study, layout.id, *annotations}
+    for name, frame in zip(parts, frames, strict=True):
+        if len(frames) > 1 and shared.isdisjoint(frame.columns):
+            raise DataError(f"Study {str(name)!r} shares no variable with the others. Name the columns alike.")
+    require_size(sum(map(len, frames)), len(spelled))
+
+    stacked = pd.concat(_distinctly_named(dict(zip(parts, frames, strict=True)), layout))
+    unmatched = pd.Index([label for part in parts.values() for label in part.unmatched], dtype=object).unique()
+    if len(unmatched):
+        unmatched = unmatched[~unmatched.isin([label for frame in frames for label in as_text(frame.index)])]
+    return Gathered(stacked, annotations, unmatched, [(len(frame), frame.columns) for frame in frames])
+
+
+def _distinctly_named(frames: dict[Hashable, pd.DataFrame], layout: Layout) -> list[pd.DataFrame]:
+    """The studies' tables. Where their rows are only numbered, or named alike on purpose, "3" becomes "north:3"."""
+    labels = pd.Index([label for frame in frames.values() for label in frame.index] if layout.samples_in else [])
+    renamed = []
+    for name, frame in frames.items():
+        numbered = isinstance(frame.index, pd.RangeIndex) and frame.index.name in (None, "row")
+        if (numbered and layout.sheet is None) or not labels.is_unique:
+            title = "row" if numbered else frame.index.name
+            frame = frame.set_axis(pd.Index([f"{name}:{row}" for row in frame.index], name=title))
+        renamed.append(frame)
+    return renamed
+
+
+def _refuse_misspelled_study(parts: dict[Hashable, Gathered], study: Hashable) -> None:
     lacking = [name for name, part in parts.items() if loose(study) not in part.frame.columns.map(loose)]
     every = [str(column) for part in parts.values() for column in part.frame.columns[:1000]]
     if lacking and (close := get_close_matches(str(study), every, 1, 0.8)):
@@ -89,27 +224,3 @@ def _stacked(parts: dict[Hashable, Gathered], study: Hashable, id: Hashable | No
             f"The tables {listing(lacking)} have no study column {study!r}, but there is a column {close[0]!r}. Give "
             "every table that column and name it as `study`; or give it to none, to name the studies after the tables."
         )
-    frames = []
-    spelled = {loose(study): study}
-    for name, (frame, _, _) in parts.items():
-        own = frame.columns.map(loose)
-        clear = ~own.duplicated(keep=False)  # where a table has "Aa" and "AA", case matters
-        names = [
-            spelled.setdefault(key, c) if fits else c for c, key, fits in zip(frame.columns, own, clear, strict=True)
-        ]
-        frame = frame.set_axis(names, axis=1)
-        if isinstance(frame.index, pd.RangeIndex):
-            frame = frame.set_axis(pd.Index([f"{name}:{row}" for row in frame.index], name="row"))
-        frames.append(
-            frame
-            if study in frame.columns
-            else pd.concat([frame, pd.Series([name] * len(frame), frame.index, name=study)], axis=1)
-        )
-    annotations = pd.Index([name for part in parts.values() for name in part.annotations]).unique()
-    for name, frame in zip(parts, frames, strict=True):
-        others = {column for other in frames if other is not frame for column in other.columns}
-        if others and not set(frame.columns) & others - {study, id, *annotations}:
-            raise DataError(f"Study {str(name)!r} shares no variable with the others. Name the columns alike.")
-    unmatched = reduce(pd.Index.intersection, (part.unmatched for part in parts.values()))
-    require_size(sum(map(len, frames)), len(spelled))
-    return Gathered(pd.concat(frames), annotations, unmatched)

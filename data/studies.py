@@ -1,53 +1,112 @@
 """A table of several studies, checked and ready to fit."""
 
-import copy
+import warnings
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from multistudy.data.answers import apply_codes, learn_codes
-from multistudy.data.columns import Names, as_list, blank, cells_of, encode, find, levels, locate, loose, require_unique
-from multistudy.data.covariates import Terms, columns_of, is_categorical, lacking
-from multistudy.data.errors import DataError, count, listing
-from multistudy.data.roles import assign
-from multistudy.data.shapes import STUDY, gather, is_anndata
+from multistudy.data.answers import Codes
+from multistudy.data.columns import Names
+from multistudy.data.errors import count, listing
+from multistudy.data.learning import Keywords, learn
+from multistudy.data.missing import Missing, MissingCodes
+from multistudy.data.rows import Rows
+from multistudy.data.schema import Schema
 from multistudy.data.sheets import Sheet
-from multistudy.data.stored import BackedRows, OnDisk, ParquetRows, Stored, chunk_rows
+from multistudy.data.stored import chunk_rows
+from multistudy.data.terms import Terms
+from multistudy.data.transforms import Transform
 
 
 class Studies:
     """Rows from one or more studies (or batches, or groups), with variables and covariates.
 
-    Args:
-        frame: A DataFrame with one row per sample, or an AnnData, or a dict of either by study.
-            An AnnData in backed mode stays on disk. Empty cells among the variables are left out of the likelihood.
-        study: The column that says which study a row is from. Without it there is one study.
-        covariates: Columns whose effects are estimated, and kept in corrected data. A formula such as
-            "age + stage*sex" gives interactions.
-        variables: The columns to model. By default, all that are not named elsewhere.
-        id: The column that names the rows. By default, the frame's index does.
-        ignore: Columns to leave out.
-        samples: A separate sample sheet. `frame` is then a matrix, with the sheet's IDs along either axis.
-        layer: Of an AnnData, to use in place of X.
-        remove: Covariates whose effects are estimated and removed, such as a plate or a run date.
-        reference: The study that correction makes the others like. By default, an average one.
-        categorical: Covariates to take as categories exactly as written, even numbers.
-        coding: The number that each answer stands for, with None for missing, such as
-            {1: 1, 2: 0, 9: None}; or such a mapping for each of some variables. Columns of yes and
-            no, or true and false, need none.
-        transform: "log1p" to model log(1 + x), for counts and skewed amounts.
-        drop_unlabelled: Whether to drop the rows that lack a study or a covariate, or refuse them.
+    Parameters
+    ----------
+    frame : DataFrame, AnnData, or a dict of either by study
+        One row for each sample. Empty cells among the variables are left out of the likelihood. An AnnData in backed
+        mode stays on disk.
+    study : label, optional
+        The column that says which study a row is from. Without it there is one study.
+    covariates : label, list or formula, optional
+        Columns whose effects are estimated, and kept in corrected data. A formula such as "age + age^2 + stage*sex"
+        gives powers and interactions.
+    variables : list, optional
+        The columns to model. By default, all that are not named elsewhere, except those that only count rows.
+    id : label, optional
+        The column that names the rows. By default, the frame's index does.
+    ignore : label or list, optional
+        Columns to leave out.
+    samples : DataFrame, or a list or dict of them, optional
+        A separate sample sheet, or one for each study. `frame` is then a matrix with the sheet's IDs along either axis.
+    samples_in : {"rows", "columns"}, optional
+        Which way round a table without a sample sheet is. Left out, samples are in rows, and tables that look
+        transposed are refused.
+    layer : str, optional
+        The layer of an AnnData to use in place of X.
+    remove : label, list or formula, optional
+        Covariates whose effects are estimated and removed, such as a plate. "order:batch", where `batch` is the study
+        column, is a drift within each study. A few repeated whole numbers are taken as labels.
+    reference : label, optional
+        The study that correction makes the others like. By default, an average one.
+    categorical : label or list, optional
+        Covariates to take as categories exactly as written, even numbers.
+    numeric : label or list, optional
+        Covariates to take as numbers, even a few repeated whole ones under `remove`.
+    coding : dict, optional
+        The number that each answer stands for, with None for missing, such as {1: 1, 2: 0, 9: None}; or such a dict
+        for each of some variables. The answer "" is an empty cell. Columns of yes and no, or true and false, need none.
+    missing : list, or a dict of lists by column, optional
+        Values that mean missing, such as [-99]. Left out, values that look like such codes are refused; [] says that
+        there are none.
+    transform : {"log", "log1p"}, optional
+        "log" models amounts in any units as log(x + c), where c follows each variable's scale. "log1p" models
+        counts as log(1 + x).
+    drop_unlabelled : bool, default False
+        Whether to drop the rows that lack a study or a covariate, or refuse them.
 
-    Attributes:
-        x: The variables after any transform, (rows, variables), with NaN where missing.
-        index, variables, studies: The labels of the rows, the columns and the studies.
-        study: Each row's position in `studies`.
-        design: The covariates as numbers. `removed` marks the columns that come from `remove`.
-        dropped: The labels of the rows that `drop_unlabelled` dropped.
-        unmatched: The IDs in `samples` that have no data.
+    Attributes
+    ----------
+    schema : Schema
+        How the columns were read, and so how new rows will be.
+    rows : Rows
+        What belongs to single rows. The properties of this class lead to the parts of both.
+
+    Raises
+    ------
+    DataError
+        If the table can't be used as given.
+
+    See Also
+    --------
+    read : The same for a file.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import multistudy as ms
+    >>> frame = pd.DataFrame(
+    ...     {
+    ...         "site": ["north", "north", "south", "south"],
+    ...         "sex": ["f", "m", "f", "m"],
+    ...         "iron": [11.5, 14.0, -99, 15.5],
+    ...         "zinc": [8.0, 9.5, 7.5, 10.0],
+    ...     }
+    ... )
+    >>> data = ms.Studies(frame, study="site", covariates="sex", missing=[-99])
+    >>> data
+    Studies(2 studies, 4 rows, 2 variables, 1 covariate)
+    >>> data.x[:, 0].tolist()
+    [11.5, 14.0, nan, 15.5]
+    >>> list(data.design.columns)
+    ['sex[T.m]']
     """
+
+    schema: Schema
+    rows: Rows
 
     def __init__(
         self,
@@ -58,187 +117,238 @@ class Studies:
         id: Hashable | None = None,
         ignore: Names = None,
         *,
-        samples: pd.DataFrame | None = None,
+        samples: Any = None,
+        samples_in: str | None = None,
         layer: str | None = None,
         remove: Names = None,
         reference: Hashable | None = None,
         categorical: Names = None,
+        numeric: Names = None,
         coding: Mapping[Any, Any] | None = None,
+        missing: Missing = None,
         transform: str | None = None,
         drop_unlabelled: bool = False,
     ) -> None:
-        if transform not in (None, "log1p"):
-            raise DataError(f"transform must be 'log1p' or left out, not {transform!r}.")
-        sheet = None if samples is None else Sheet(samples, ignore, drop_unlabelled)
-        self.by_table = isinstance(frame, Mapping)
-        study = STUDY if study is None and self.by_table else study
-        stored = _stored(frame, bool(sheet or layer or coding))
-        frame, annotations, self.unmatched = (
-            (pd.DataFrame(columns=stored.columns), stored.annotations, stored.columns[:0])
-            if stored
-            else gather(frame, sheet, study, id, layer)
+        given = Keywords(
+            study=study,
+            covariates=covariates,
+            variables=variables,
+            id=id,
+            ignore=ignore,
+            samples=samples,
+            samples_in=samples_in,
+            layer=layer,
+            remove=remove,
+            reference=reference,
+            categorical=categorical,
+            numeric=numeric,
+            coding=coding,
+            missing=missing,
+            transform=transform,
+            drop_unlabelled=drop_unlabelled,
         )
-        if id is not None and id == frame.index.name and id not in frame.columns:
-            frame = frame.reset_index()
-        roles = assign(
-            frame.columns, annotations, covariates, remove, study=study, id=id, ignored=ignore, variable=variables
-        )
-        self.study_column, self.id_column, self.variables = roles.study, roles.id, roles.variables
-        self.transform, self.layer = transform, layer
-
-        labels = [*as_list(roles.study), *as_list(roles.id), *roles.covariates]
-        frame = self._indexed(stored.labels(labels) if stored else frame)
-        forced = find(pd.Index(roles.covariates), categorical, "covariate")
-        kinds = {name: name in forced or is_categorical(frame[name]) for name in roles.covariates}
-        frame, labelled = self._labelled(frame, kinds, drop_unlabelled)
-        self.studies = levels(self._study_labels(frame))
-        self.reference = None if reference is None else self.position(reference)
-        self.terms = Terms.learn(frame, roles.keep, roles.remove, [name for name in kinds if kinds[name]], forced)
-        self.codes = {} if stored else learn_codes(frame[self.variables], coding)
-        self._take_labels(frame, self._study_labels(frame))
-        self.x: Any = (
-            OnDisk(stored, (len(frame), len(self.variables)), np.flatnonzero(labelled))
-            if stored
-            else cells_of(apply_codes(frame[self.variables], self.codes), transform)
-        )
-        self.terms = self.terms.pruned(self.covariates, self.study)
-        self.design, self.removed = self.terms.design(self.covariates)
+        self.schema, self.rows = learn(frame, given)
 
     @classmethod
-    def restored(cls, attributes: Mapping[str, Any]) -> Self:
-        """From the attributes that a saved fit holds, whose tables lack their index."""
+    def from_parts(cls, schema: Schema, rows: Rows) -> Self:
+        """The `Studies` of `rows` that have been read by `schema` already."""
         data = cls.__new__(cls)
-        vars(data).update(attributes)
-        data.covariates.index = data.design.index = data.index
+        data.schema = schema
+        data.rows = rows
         return data
 
     def like(self, table: Any, new_studies: bool = False, sheet: Sheet | None = None) -> "Studies":
-        """New rows, read in the same way. Columns are matched by name, and others are ignored.
+        """Read new rows in the way that these were read.
 
-        With `new_studies`, labels that are not in `studies` are added at its end. So are new levels
-        of what is to be removed, such as a new plate: its rows become a study of their own.
+        Parameters
+        ----------
+        table : DataFrame, AnnData, Studies, or a dict of tables by study
+            The new rows. Columns are matched by name, and others are ignored. A few variables may be lacking: they
+            are missing, with a warning.
+        new_studies : bool, default False
+            Whether to add unknown studies at the end of `studies`, or refuse them. Rows with a new level of what is
+            removed, such as a new plate, then become a study too.
+        sheet : Sheet, optional
+            A sample sheet for a `table` that is a matrix.
+
+        Returns
+        -------
+        Studies
+            The new rows, with the same variables, design columns and transform.
         """
-        if isinstance(table, Studies) and table.terms is self.terms:
+        if not isinstance(table, Studies):
+            schema, rows = self.schema.read(table, new_studies, sheet)
+        elif table.terms is self.terms:
             return table
-        frame = table.to_frame() if isinstance(table, Studies) else table
-        layer = self.layer if is_anndata(frame) else None
-        frame, _, unmatched = gather(frame, sheet, self.study_column, self.id_column, layer)
-        needed = [*as_list(self.study_column), *self.terms.levels, *self.variables]
-        frame = self._indexed(frame)
-        frame = frame[find(frame.columns, needed, "training")].set_axis(pd.Index(needed), axis=1)
-        new = copy.copy(self)
-        new.unmatched = unmatched
-        frame, _ = new._labelled(frame, {name: known is not None for name, known in self.terms.levels.items()}, None)
-        study = self._study_labels(frame)
-        for name, known in self.terms.levels.items() if new_studies else ():
-            if (
-                known is not None
-                and name not in columns_of(self.terms.keep)
-                and (odd := locate(frame[name], known) < 0).any()
-            ):
-                study = study.astype(object).mask(odd, study.astype(str) + f", {name} " + frame[name].astype(str))
-                frame[name] = frame[name].astype(object).mask(odd, known[0])
-        if new_studies and len(unseen := study[locate(study, self.studies) < 0]):
-            new.studies = self.studies.append(levels(unseen))
-        new._take_labels(frame, study)
-        codes = {} if isinstance(table, Studies) else self.codes
-        new.x = cells_of(apply_codes(frame[self.variables], codes), self.transform)
-        new.design = self.terms.design(new.covariates)[0]
-        return new
+        else:
+            # Its answers and missing codes have been read already.
+            plain = replace(self.schema, codes={}, missing=MissingCodes(checked=False))
+            extended, rows = plain.read(table.to_frame(), new_studies)
+            schema = replace(self.schema, studies=extended.studies)
+        for note in rows.notes:
+            warnings.warn(note, UserWarning, stacklevel=2)
+        return self.from_parts(schema, rows)
 
     def subset(self, rows: np.ndarray | slice, x: np.ndarray | None = None) -> Self:
-        """Some of the rows, with the same studies and coding. `x` are their cells, if those have been read."""
-        new = copy.copy(self)
-        new.x, new.study, new.index = self.x[rows] if x is None else x, self.study[rows], self.index[rows]
-        new.covariates, new.design = self.covariates.iloc[rows], self.design.iloc[rows]
-        return new
+        """Some of the `rows`, by position or mask, with the same schema. `x` are their cells, if already read."""
+        return self.from_parts(self.schema, self.rows.take(rows, x))
+
+    def without_rows(self) -> Self:
+        """The same schema with no rows, and so with no row's values, covariates or ID. It can still read new rows."""
+        covariates = pd.DataFrame(columns=self.covariates.columns, index=pd.RangeIndex(0), dtype=float)
+        rows = self.schema.rows(np.empty((0, len(self.variables))), covariates, np.zeros(0, int))
+        return self.from_parts(self.schema, rows)
 
     def labels(self) -> pd.DataFrame:
-        """Each row's study and covariates."""
+        """Each row's study and covariates, as a table."""
         table = pd.DataFrame(index=self.index)
         if self.study_column is not None:
             table[self.study_column] = pd.Categorical.from_codes(self.study, self.studies)
         for name, known in self.terms.levels.items():
-            column = self.covariates[name].to_numpy()
-            table[name] = column if known is None else pd.Categorical.from_codes(column.astype(int), known)
+            values = self.covariates[name]
+            if known is None:
+                table[name] = values.to_numpy(copy=True)
+            else:
+                table[name] = pd.Categorical.from_codes(values.fillna(-1).to_numpy(int), known)
         return table
 
     def to_frame(self) -> pd.DataFrame:
-        """The `labels`, and the variables as numbers before any transform."""
-        cells = pd.DataFrame(np.expm1(self.x) if self.transform else np.asarray(self.x), self.index, self.variables)
+        """A table of each row's study and covariates, and of the variables as numbers before any transform."""
+        cells = pd.DataFrame(self.transform.inverse(np.asarray(self.x)), self.index, self.variables, copy=True)
         return pd.concat([self.labels(), cells], axis=1)
 
-    def _indexed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        if self.id_column is None or loose(self.id_column) not in map(loose, frame.columns):
-            return frame
-        ids = frame[find(frame.columns, self.id_column, "id")[0]]
-        if (empty := blank(ids)).any():
-            raise DataError(
-                f"Column {self.id_column!r} is empty in rows {listing(frame.index[empty])}. Give each an ID."
-            )
-        require_unique(pd.Index(ids), "IDs")
-        return frame.set_axis(pd.Index(ids))
-
-    def _labelled(
-        self, frame: pd.DataFrame, categorical: dict[Any, bool], drop: bool | None
-    ) -> tuple[pd.DataFrame, np.ndarray]:
-        """The rows that have a study and every covariate. With `drop=None`, dropping isn't on offer."""
-        unlabelled = np.zeros(len(frame), bool)
-        labels = ({} if self.study_column is None else {self.study_column: True}) | categorical
-        for name, is_label in labels.items():
-            empty = lacking(frame[name], is_label)
-            if empty.any() and (not drop or empty.all()):
-                option = ", or set drop_unlabelled=True (--drop-unlabelled) to drop them" if drop is False else ""
-                raise DataError(
-                    f"Column {name!r} is empty in {count(int(empty.sum()), 'row')}: "
-                    f"{listing(frame.index[empty])}. Fill them in{option}."
-                )
-            unlabelled |= empty
-        if unlabelled.all():
-            raise DataError(f"No row has all of {listing(labels)}. Use fewer covariates.")
-        self.dropped = frame.index[unlabelled]
-        return frame.loc[~unlabelled] if unlabelled.any() else frame, ~unlabelled
-
-    def _take_labels(self, frame: pd.DataFrame, study: pd.Series) -> None:
-        self.index, self.covariates, self.study = frame.index, self.terms.values(frame), encode(study, self.studies)
-
-    def _study_labels(self, frame: pd.DataFrame) -> pd.Series:
-        return pd.Series("all", frame.index) if self.study_column is None else frame[self.study_column]
-
     def position(self, study: Hashable) -> int:
-        """Where a label is in `studies`."""
-        if (place := int(locate(pd.Series([study]), self.studies)[0])) < 0:
-            raise DataError(f"{study!r} is not among the studies: {listing(self.studies, 8)}.")
-        return place
-
-    @property
-    def in_memory(self) -> bool:
-        return isinstance(self.x, np.ndarray)
+        """Where the label `study` is in `studies`."""
+        return self.schema.position(study)
 
     def chunks(self, part: range | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """The cells of all the rows, or of a `part` of them, a chunk at a time, each with its first row's position."""
         part = range(len(self.x)) if part is None else part
-        if not self.in_memory:
-            return self.x.chunks(part, self.variables, self.transform)
-        size = chunk_rows(len(self.variables))
-        return ((start, self.x[start : min(start + size, part.stop)]) for start in part[::size])
+        if self.in_memory:
+            size = chunk_rows(len(self.variables))
+            return ((start, self.x[start : min(start + size, part.stop)]) for start in part[::size])
+        frames = self.x.chunks(part, self.variables)
+        return ((start, self.schema.transformed(self.schema.values(frame), frame.index)) for start, frame in frames)
+
+    @property
+    def x(self) -> Any:
+        """The variables after any transform, (rows, variables), with NaN where missing. See also `in_memory`."""
+        return self.rows.x
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether `x` is an array. If not, it has only a shape, and `chunks` reads the cells from their file."""
+        return isinstance(self.x, np.ndarray)
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows."""
+        return self.rows.covariates.index
+
+    @property
+    def variables(self) -> pd.Index:
+        """The labels of the modelled columns."""
+        return self.schema.variables
+
+    @property
+    def studies(self) -> pd.Index:
+        """The labels of the studies."""
+        return self.schema.studies
+
+    @property
+    def study(self) -> np.ndarray:
+        """Each row's position in `studies`."""
+        return self.rows.study
 
     @property
     def sizes(self) -> pd.Series:
         """The number of rows in each study."""
         return pd.Series(np.bincount(self.study, minlength=len(self.studies)), self.studies, name="rows")
 
+    @property
+    def covariates(self) -> pd.DataFrame:
+        """Each covariate as a number or as its level's position; NaN in a study that never recorded it."""
+        return self.rows.covariates
+
+    @property
+    def design(self) -> pd.DataFrame:
+        """The design matrix of the covariates, without an intercept. It has no empty cell."""
+        return self.rows.design
+
+    @property
+    def removed(self) -> np.ndarray:
+        """Which columns of `design` come from `remove`."""
+        return self.terms.removed
+
+    @property
+    def weight(self) -> np.ndarray | None:
+        """Each row's weight, or None if all count alike."""
+        return self.rows.weight
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        """Each row's known shift of the linear predictor, or None."""
+        return self.rows.offset
+
+    @property
+    def dropped(self) -> pd.Index:
+        """The labels of the rows that `drop_unlabelled` dropped."""
+        return self.rows.dropped
+
+    @property
+    def unmatched(self) -> pd.Index:
+        """The IDs in `samples` that have no data."""
+        return self.rows.unmatched
+
+    @property
+    def terms(self) -> Terms:
+        """The covariates' levels, and the terms to keep and to remove."""
+        return self.schema.terms
+
+    @property
+    def transform(self) -> Transform:
+        """The scale of `x`. Its `name` is None if the variables are modelled as they are."""
+        return self.schema.transform
+
+    @property
+    def reference(self) -> int | None:
+        """The position in `studies` of the one that correction makes the others like, if there is one."""
+        return self.schema.reference
+
+    @property
+    def codes(self) -> Mapping[Hashable, Codes]:
+        """For each variable that holds answers, the number that each answer stands for."""
+        return self.schema.codes
+
+    @property
+    def study_column(self) -> Hashable | None:
+        """The column that names each row's study."""
+        return self.schema.study_column
+
+    @property
+    def id_column(self) -> Hashable | None:
+        """The column that names the rows."""
+        return self.schema.id_column
+
+    @property
+    def layer(self) -> str | None:
+        """The layer of an AnnData that holds the variables."""
+        return self.schema.layer
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on how the table was read: what was dropped or left out, and what could be read in two ways."""
+        notes = []
+        if len(self.dropped):
+            notes.append(
+                f"Dropped {count(len(self.dropped), 'row')} with no study or covariate: {listing(self.dropped)}."
+            )
+        if len(self.unmatched):
+            notes.append(
+                f"The sample sheet has {count(len(self.unmatched), 'ID')} with no data: {listing(self.unmatched)}."
+            )
+        return (*notes, *self.rows.notes, *self.schema.notes)
+
     def __repr__(self) -> str:
         parts = [(len(self.x), "row"), (len(self.variables), "variable"), (len(self.terms.levels), "covariate")]
         return f"Studies({count(len(self.studies), 'study', 'studies')}, {', '.join(count(*part) for part in parts)})"
-
-
-def _stored(table: Any, needs_memory: bool) -> Stored | None:
-    # AnnData reads all of a subset at once, so that can't be streamed.
-    stored = BackedRows(table) if getattr(table, "isbacked", None) is True and not table.is_view else table
-    if not isinstance(stored, BackedRows | ParquetRows):
-        return None
-    if needs_memory:
-        raise DataError("A table on disk takes no `samples`, `layer` or `coding`. Read it into memory.")
-    require_unique(stored.columns, "column names")
-    return stored

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from workloads import bands
 
 import multistudy as ms
-from multistudy.data.files import read_like
+from multistudy.data.io.files import read_like
 from multistudy.sklearn import FactorTransformer
 
 GENES = pd.DataFrame(np.arange(12).reshape(4, 3) / 8, ["s10", "007", "s2", "NA"], ["TP53", "1-Mar", "b"])

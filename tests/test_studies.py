@@ -32,7 +32,7 @@ def with_cell(column, value):
         (pd.concat({"x": FRAME}, axis=1), {}, "several levels"),
         (FRAME, {"ignore": ["age"]}, "'age' got two"),
         (FRAME, {"ignore": list("abc")}, "No column is left"),
-        (FRAME, {"transform": "log"}, "log1p"),
+        (FRAME, {"transform": "sqrt"}, "log1p"),
         (FRAME, {"transform": "log1p"}, "negative"),
         (FRAME, {"id": None}, "hold text, not numbers: 'id'"),
         (FRAME.assign(when=pd.Timestamp(2020, 1, 1)), {}, "not numbers: 'when'"),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from multistudy.data.files import read
+from multistudy.data.io.files import read
 from multistudy.data.studies import Studies
 
 BLADDER_CREDIT = (
@@ -12,5 +12,20 @@ BLADDER_CREDIT = (
 
 
 def bladder() -> Studies:
-    """57 bladder samples in 5 batches: the 500 most variable probes, with cancer status as the covariate."""
+    """57 bladder samples in 5 batches: the 500 most variable probes, with cancer status as the covariate.
+
+    Returns
+    -------
+    Studies
+        Log expression, with the study column `batch` and the covariate `cancer`. `BLADDER_CREDIT` names its source.
+
+    Examples
+    --------
+    >>> import multistudy as ms
+    >>> data = ms.datasets.bladder()
+    >>> data
+    Studies(5 studies, 57 rows, 500 variables, 1 covariate)
+    >>> data.sizes.tolist()
+    [11, 18, 4, 5, 19]
+    """
     return read(Path(__file__).with_name("bladder.csv.gz"), study="batch", covariates=["cancer"], id="sample")

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from multistudy.data.columns import MISSING, as_list, is_text, loose, refuse_cells, require_unique
-from multistudy.data.covariates import columns_of, find_terms
 from multistudy.data.errors import DataError, listing
-from multistudy.data.headers import COMMA_DECIMAL, HEAD, POINT_DECIMAL, Header, Hints, cut, find_header
+from multistudy.data.formulas import columns_of, find_terms
+from multistudy.data.io.headers import COMMA_DECIMAL, HEAD, POINT_DECIMAL, Header, Hints, cut, find_header
 
 THOUSANDS = r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*"
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,11 @@ from typing import Any
 import pandas as pd
 
 from multistudy.data.columns import Names, as_list
-from multistudy.data.delimited import read_delimited
 from multistudy.data.errors import DataError, listing
-from multistudy.data.headers import Hints
+from multistudy.data.io.delimited import read_delimited
+from multistudy.data.io.headers import Hints
+from multistudy.data.io.parquet import ParquetRows
 from multistudy.data.sheets import Sheet
-from multistudy.data.stored import ParquetRows
 from multistudy.data.studies import Studies
 
 File = str | os.PathLike[str]
@@ -64,14 +64,13 @@ def read_like(
     data: Studies, path: Files, samples: File | None, sheet: str | None, encoding: str, **options: Any
 ) -> Studies:
     """New rows for a fit of `data`, from files like those that `read` takes. `options` are `id` and `ignore`."""
-    data = copy(data)
-    data.id_column = options.get("id") or data.id_column
+    data = Studies.from_parts(replace(data.schema, id_column=options.get("id") or data.id_column), data.rows)
     categories = [name for name, known in data.terms.levels.items() if known is not None]
     labels = as_list(data.study_column) + as_list(data.id_column)
     hints = Hints(
         labels, categories, list(data.terms.levels), list(data.variables), bool(data.codes), as_list(data.id_column)
     )
-    table, annotation = read_tables(path, samples, hints, sheet, encoding, data.id_column, data.by_table)
+    table, annotation = read_tables(path, samples, hints, sheet, encoding, data.id_column, data.schema.by_table)
     return data.like(table, True, None if annotation is None else Sheet(annotation, options.get("ignore")))
 
 

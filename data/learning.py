@@ -1,0 +1,163 @@
+"""Reading a training table: from it and the user's keywords come its schema and its rows."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from multistudy.data.answers import learn_codes
+from multistudy.data.bookkeeping import leave_out
+from multistudy.data.columns import Names, as_list, blank, encode, find, levels, parse, require_unique
+from multistudy.data.covariates import classify, empty_cells, learn_levels
+from multistudy.data.errors import DataError
+from multistudy.data.io.backed import BackedRows
+from multistudy.data.io.parquet import ParquetRows
+from multistudy.data.missing import Missing, MissingCodes
+from multistudy.data.roles import Roles, assign
+from multistudy.data.rows import Rows, empty_throughout, indexed_by_id, study_labels, unlabelled_rows, unrecorded_note
+from multistudy.data.schema import Schema
+from multistudy.data.shapes import STUDY, Gathered, Layout, gather
+from multistudy.data.sheets import Sheet
+from multistudy.data.stored import OnDisk, Stored
+from multistudy.data.terms import Terms
+from multistudy.data.transforms import learn_transform, require_known
+
+
+class Keywords(NamedTuple):
+    """The keywords of `Studies`, which documents them."""
+
+    study: Hashable | None
+    covariates: Names
+    variables: Names
+    id: Hashable | None
+    ignore: Names
+    samples: Any
+    samples_in: str | None
+    layer: str | None
+    remove: Names
+    reference: Hashable | None
+    categorical: Names
+    numeric: Names
+    coding: Mapping[Any, Any] | None
+    missing: Missing
+    transform: str | None
+    drop_unlabelled: bool
+
+
+def learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
+    """The schema and the rows of a training `table`."""
+    require_known(given.transform)
+    by_table = isinstance(table, Mapping)
+    study_column = STUDY if given.study is None and by_table else given.study
+    stored = _on_disk(table, given)
+    gathered = _gather(table, stored, study_column, given)
+    frame = gathered.frame
+    if given.id is not None and given.id == frame.index.name and given.id not in frame.columns:
+        frame = frame.reset_index()
+    named = {"study": study_column, "id": given.id, "ignored": given.ignore, "variable": given.variables}
+    roles = assign(frame.columns, gathered.annotations, given.covariates, given.remove, **named)
+    missing = MissingCodes.declared(given.missing, roles.variables, roles.covariates)
+
+    label_columns = [*as_list(roles.study), *as_list(roles.id), *roles.covariates]
+    labels = indexed_by_id(stored.labels(label_columns) if stored else frame[label_columns], roles.id)
+    schema, rows, kept = _learn_labels(missing.emptied_in(labels, roles.covariates), roles, missing, given)
+    schema = replace(schema, by_table=by_table, layer=given.layer, samples_in=given.samples_in)
+
+    # Of a table on disk, the first chunk stands for the whole in the checks of its columns.
+    cells = next(stored.batches(list(roles.variables), 0, len(labels)))[1] if stored else frame[roles.variables]
+    cells = cells.set_axis(labels.index[: len(cells)])
+    if given.variables is None:
+        variables, notes = leave_out(cells, study_labels(labels, roles.study).iloc[: len(cells)])
+        schema = replace(schema, variables=variables, notes=(*schema.notes, *notes))
+        cells = cells[variables] if notes else cells
+    absent = gathered.absent(schema.variables)[: len(cells)] if not stored else None
+    if not kept.all():
+        cells = cells.loc[kept[: len(cells)]]
+        absent = None if absent is None else absent[kept]
+
+    if not stored:
+        schema = replace(schema, codes=learn_codes(cells, given.coding, missing))
+    x = schema.values(cells, absent)
+    missing.refuse_undeclared(x, schema.variables)
+    if given.transform:
+        missing.refuse_unmeasured_zeros(x, schema.variables)
+
+    if stored:
+        on_disk = OnDisk((int(kept.sum()), len(schema.variables)), stored, np.flatnonzero(kept))
+        chunks = (schema.values(chunk) for _, chunk in on_disk.chunks(range(len(on_disk)), schema.variables))
+        return replace(schema, transform=learn_transform(given.transform, chunks)), replace(rows, x=on_disk)
+    schema = replace(schema, transform=learn_transform(given.transform, [x]))
+    return schema, replace(rows, x=schema.transformed(x, cells.index), unmatched=gathered.unmatched)
+
+
+def _on_disk(table: Any, given: Keywords) -> Stored | None:
+    """The table's file, if its variables are to stay there."""
+    # AnnData reads all of a subset at once, so that can't be streamed.
+    if getattr(table, "isbacked", None) is True and not table.is_view:
+        table = BackedRows.of(table, given.layer)
+    if not isinstance(table, BackedRows | ParquetRows):
+        return None
+    if given.samples is not None or given.coding or given.samples_in == "columns":
+        raise DataError("A table on disk takes no `samples` or `coding`, and has samples in rows. Read it into memory.")
+    if given.layer is not None and isinstance(table, ParquetRows):
+        raise DataError("`layer` is for AnnData only.")
+    require_unique(table.columns, "column names")
+    return table
+
+
+def _gather(table: Any, stored: Stored | None, study_column: Hashable | None, given: Keywords) -> Gathered:
+    """One table with a row for each sample. Of a table on disk, it has only the columns' names."""
+    if stored:
+        return Gathered(pd.DataFrame(columns=stored.columns), stored.annotations)
+    sheet = None if given.samples is None else Sheet(given.samples, given.ignore, given.drop_unlabelled)
+    return gather(table, Layout(study_column, given.id, sheet, given.layer, given.samples_in))
+
+
+def _learn_labels(
+    labels: pd.DataFrame, roles: Roles, missing: MissingCodes, given: Keywords
+) -> tuple[Schema, Rows, np.ndarray]:
+    """The schema and the rows as far as the studies and covariates go; and which rows of `labels` are kept."""
+    study = study_labels(labels, roles.study)
+    is_categorical, notes = classify(labels, study, roles, given.categorical, given.numeric)
+    literal = find(pd.Index(roles.covariates, tupleize_cols=False), given.categorical, "covariate")
+
+    empty = {} if roles.study is None else {roles.study: blank(study)}
+    for name, categorical in is_categorical.items():
+        if categorical and name not in literal:
+            labels[name] = _numbered_labels(labels[name])
+        cells = empty_cells(labels, name, categorical)
+        empty[name] = cells if cells[~blank(study)].all() else cells & ~empty_throughout(cells, study)
+    kept = ~unlabelled_rows(empty, labels.index, given.drop_unlabelled)
+    dropped = labels.index[~kept]
+    if len(dropped):
+        labels = labels.loc[kept]
+        study = study.loc[kept]
+
+    studies = levels(study)
+    position = encode(study, studies)
+    known = {
+        name: learn_levels(labels[name], name in literal) if is_categorical[name] else None for name in is_categorical
+    }
+    terms = Terms(known, roles.keep, roles.remove)
+    values = terms.values(labels)
+    numeric = values[[name for name in known if known[name] is None]]
+    missing.refuse_undeclared(numeric.to_numpy(), numeric.columns)
+    terms = terms.fitted_to(values, position, pd.Series(studies, name=roles.study))
+    notes += [unrecorded_note(name, studies[list(places)]) for name, places in terms.unrecorded.items()]
+
+    schema = Schema(roles.variables, studies, terms, roles.study, roles.id, missing=missing, notes=tuple(notes))
+    if given.reference is not None:
+        schema = replace(schema, reference=schema.position(given.reference))
+    return schema, schema.rows(None, values, position, dropped=dropped), kept
+
+
+def _numbered_labels(column: pd.Series) -> pd.Series:
+    """A column of labels. If they are all numbers, words like "N/A" among them are empty cells, and 2.0 is 2."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    values, stray = parse(column)
+    if stray.any():
+        return column
+    return column.astype("Int64") if column.dtype.kind == "f" else column.where(~np.isnan(values))
