@@ -28,10 +28,8 @@ def amounts(seed, sites=("north", "south")):
     own = truth.choice([-1.0, 0.0, 1.0], (3, 10))
     site, plate, stage = np.arange(rows) % len(sites), rng.integers(3, size=rows), rng.integers(2, size=rows)
     age = rng.uniform(20, 70, rows).round(1)
-    logs = (
-        rng.normal(size=(rows, 2)) @ shared + rng.normal(size=(rows, 1)) * own[site]
+    logs = rng.normal(size=(rows, 2)) @ shared + rng.normal(size=(rows, 1)) * own[site]
     logs += truth.normal(size=(3, 10))[site]
-    )
     logs += np.c_[age / 50, stage, plate == 1] @ truth.normal(size=(3, 10)) + rng.normal(0, 0.4, (rows, 10))
     frame = pd.DataFrame(np.exp(3 + logs / 3).round(3), columns=[f"x{j}" for j in range(10)])
     labels = {"site": np.array(sites)[site], "plate": np.array(["p1", "p2", "p3"])[plate], "age": age}
