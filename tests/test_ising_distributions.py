@@ -4,10 +4,13 @@ from itertools import product
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpyro.infer import Predictive
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import HMC, MCMC, NUTS, DiscreteHMCGibbs, MixedHMC, Predictive
 from scipy import special, stats
 
 import multistudy as ms
@@ -48,6 +51,20 @@ def test_exact_marginal_and_pseudo_probabilities(size, seed):
     assert model.pseudo_log_prob(z) == pytest.approx(np.log(conditionals).sum())
 
 
+def test_an_upper_triangle_stands_for_the_symmetric_matrix():
+    main, coupling = random_model(5)
+    states, probabilities = brute_force(main, coupling)
+    np.testing.assert_allclose(ms.Ising(main, np.triu(coupling)).log_prob(states), np.log(probabilities))
+    traced = jax.jit(lambda upper: ms.Ising(main, upper).log_prob(states))(np.triu(coupling))
+    np.testing.assert_allclose(traced, np.log(probabilities))
+
+
+@pytest.mark.parametrize("coupling", [[[0, 0], [1, 0]], [[0, 1], [2, 0]], [[1, 1], [1, 0]], [[0, np.nan], [0, 0]]])
+def test_other_matrices_are_refused(coupling):
+    with pytest.raises(ValueError, match="coupling"):
+        ms.Ising([0, 0], coupling)
+
+
 def test_exact_draws_in_a_batch():
     models = [random_model(3, seed) for seed in (0, 1)]
     batch = ms.Ising(*map(np.stack, zip(*models, strict=True)))
@@ -68,6 +85,32 @@ def test_edge_prior_is_its_formula():
     links, states = abs(random_model(3)[1]), np.array(list(product([0, 1], repeat=3)))
     energy = -1.5 * states.sum(1) + np.einsum("ia,ab,ib->i", states, links, states)
     np.testing.assert_allclose(ms.MRFEdgePrior(-1.5, links).log_prob(states), special.log_softmax(energy))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda model: DiscreteHMCGibbs(NUTS(model)),
+        pytest.param(lambda model: MixedHMC(HMC(model, trajectory_length=1.2)), marks=pytest.mark.long),
+    ],
+)
+def test_edge_prior_can_be_latent(kernel):
+    links, y = np.array([[0, 0.8], [0.8, 0]]), np.array([2.5, 0.5])
+
+    def model():
+        included = numpyro.sample("included", ms.MRFEdgePrior(-1.0, links))
+        effect = numpyro.sample("effect", dist.Normal(1.0, 1.0))
+        numpyro.sample("y", dist.Normal(included * effect, 1.0).to_event(1), obs=y)
+
+    mcmc = MCMC(kernel(model), num_warmup=200, num_samples=4000, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    draws = np.asarray(mcmc.get_samples()["included"], float)
+    states, prior = brute_force(np.full(2, -1.0), 2 * links)
+    posterior = prior * [
+        stats.multivariate_normal.pdf(y, state, np.eye(2) + np.outer(state, state)) for state in states
+    ]
+    error = draws.std(0) / np.sqrt(effective_sample_size(draws[None]))
+    assert (abs(draws.mean(0) - posterior @ states / posterior.sum()) < 4 * error).all()
 
 
 def test_program_simulates():

@@ -16,12 +16,13 @@ from numpyro.infer import MCMC, Predictive, Trace_ELBO
 from scipy import optimize, special, stats
 
 import multistudy as ms
-from multistudy.inference.ising import gibbs
-from multistudy.inference.ising.answers import Answers, round_robin, schedule
-from multistudy.inference.ising.field import Field
-from multistudy.inference.ising.likelihood import likelihood_of
-from multistudy.inference.ising.vi import Approximation, Normals
-from multistudy.models.ising import centred_ising
+from multistudy.inference.graph import gibbs
+from multistudy.inference.graph.edge_prior import Hyperparameters
+from multistudy.inference.graph.likelihoods import likelihood_of
+from multistudy.inference.graph.responses import Responses
+from multistudy.inference.graph.schedule import round_robin, schedule
+from multistudy.inference.graph.vi import MeanField, Normals
+from multistudy.models.graph import centred_ising
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -29,19 +30,21 @@ pytestmark = pytest.mark.usefixtures("x64")
 @given(items=st.integers(2, 30), share=st.floats(0, 1), seed=st.integers(0, 1000))
 def test_schedule_reaches_every_edge_in_rounds_that_share_no_item(items, share, seed):
     ends = np.transpose(np.triu_indices(items, 1))
-    hot = np.random.default_rng(seed).random(len(ends)) < share**3
-    plan = schedule(items, False, hot)
+    likely = np.random.default_rng(seed).random(len(ends)) < share**3
+    plan = schedule(items, False, likely)
     assert sorted(plan.every.ravel()) == list(range(len(ends)))
-    assert all(len(set(ends[edges].ravel())) == 2 * len(edges) for edges in np.vstack([plan.every, plan.hot]))
-    assert plan.rounds > plan.hot_rounds
-    assert plan.rounds == len(plan.every) or set(np.flatnonzero(hot)) <= set(plan.hot[: plan.hot_rounds].ravel())
+    assert all(len(set(ends[edges].ravel())) == 2 * len(edges) for edges in np.vstack([plan.every, plan.likely]))
+    assert plan.rounds > plan.likely_rounds
+    assert plan.rounds == len(plan.every) or set(np.flatnonzero(likely)) <= set(
+        plan.likely[: plan.likely_rounds].ravel()
+    )
 
 
 @pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("site", ["main", "coupling"])
 def test_lines_follow_the_models_likelihood(exact, site):
     rng = np.random.default_rng(0)
-    answers = Answers(
+    answers = Responses(
         rng.integers(2, size=(9, 2, 5)) * 1.0,
         None,
         rng.integers(3, size=(9, 2)) * 1.0,
@@ -52,20 +55,23 @@ def test_lines_follow_the_models_likelihood(exact, site):
     at = {"main": jnp.asarray(rng.normal(size=(2, 5))), "coupling": jnp.asarray(rng.normal(size=(2, 10)))}
     which = np.array([3])
 
+    def moved(t):
+        return at | {site: at[site].at[:, which].add(t)}
+
     def graphs(t):
-        return centred_ising(**at | {site: at[site].at[:, which].add(t)}, centre=answers.centre)
+        return centred_ising(**moved(t), centre=answers.centre)
 
     def direct(t):
         rows = graphs(t).log_prob(answers.z) if exact else answers.power * graphs(t).pseudo_log_prob(answers.z)
         return (answers.counts * rows).sum()
 
     likelihood, t = likelihood_of(exact, answers), jnp.array([[0.7], [-1.1]])
-    ends = (which, None) if site == "main" else np.array(np.triu_indices(5, 1))[:, which]
-    line = likelihood.line(likelihood.table(graphs(0.0)), *ends)
-    assert (line.value(t) - line.value(0 * t)).sum() == pytest.approx(direct(t) - direct(0.0))
-    np.testing.assert_allclose(line.bend(t)[0], jax.grad(direct)(t))
-    np.testing.assert_allclose(line.bend(t)[1], -jax.grad(lambda t: jax.grad(direct)(t).sum())(t))
-    np.testing.assert_allclose(line.table(t), likelihood.table(graphs(t)))
+    table, ends = likelihood.table(**at), np.array(np.triu_indices(5, 1))[:, which]
+    line = likelihood.main_line(table, which) if site == "main" else likelihood.edge_line(table, *ends)
+    assert (line.log_likelihood(t) - line.log_likelihood(0 * t)).sum() == pytest.approx(direct(t) - direct(0.0))
+    np.testing.assert_allclose(line.derivatives(t)[0], jax.grad(direct)(t))
+    np.testing.assert_allclose(line.derivatives(t)[1], -jax.grad(lambda t: jax.grad(direct)(t).sum())(t))
+    np.testing.assert_allclose(line.table(t), likelihood.table(**moved(t)))
 
 
 TINY = trees(np.random.default_rng(4), 3, 60, [0, 0])[0]
@@ -109,7 +115,7 @@ def enumerated(result):
     evidence = [
         [
             log_evidence(
-                result.observed[result.data.study == s],
+                result.data.x[result.data.study == s],
                 arguments["centre"][s],
                 arguments["signs"],
                 graph,
@@ -183,17 +189,17 @@ SIGNS = np.array([1.0, -1, -1])
 def kernel_arguments(z, missing=None):
     """The approximation only steers proposals, so any fixed one must leave the posterior invariant."""
     zeros = jnp.zeros((3, 3))
-    q = Approximation(
+    q = MeanField(
         Normals(zeros, zeros + 1),
         Normals(zeros + 0.3, zeros + 1),
-        Field(jnp.zeros(1), jnp.zeros(3), jnp.zeros(())),
+        Hyperparameters(jnp.zeros(1), jnp.zeros(3), jnp.zeros(())),
         zeros,
         zeros + 0.5,
         None,
         None,
     )
     return (
-        Answers(z, missing, jnp.ones(SHAPE[:2]), zeros + 0.5, SIGNS, None),
+        Responses(z, missing, jnp.ones(SHAPE[:2]), zeros + 0.5, SIGNS, None),
         q,
         schedule(3, True, np.array([True, False, False])),
     )
@@ -222,24 +228,26 @@ def prior_summaries(model):
     parts = (
         sites["main"],
         (sites["included"] * sites["slab"]).mT,
-        special.logit(sites["share"]),
-        sites["link"] * sites["strength"],
+        special.logit(sites["prior_probability"]),
+        sites["link"],
     )
     return np.asarray(jax.vmap(summaries)(*parts, sites.get("lean", jnp.zeros(15_000))))
 
 
 def geweke_scores(model):
     """z-scores between the program's prior and a chain that alternates the kernel with fresh data."""
-    kernel, missing = gibbs.IsingGibbs(model), np.random.default_rng(0).random(SHAPE) < 0.2
+    kernel, missing = gibbs.GraphGibbs(model), np.random.default_rng(0).random(SHAPE) < 0.2
 
     def step(state, key):
-        z = centred_ising(state.draw.main, state.draw.coupling, 0.5).sample(key, SHAPE[:1]) * 1.0
+        z = centred_ising(state.parameters.main, state.parameters.coupling, 0.5).sample(key, SHAPE[:1]) * 1.0
         state = kernel.sample(state._replace(z=z), kernel_arguments(z, missing), {})
-        return state, summaries(state.draw.main, state.draw.coupling, *state.draw.field)
+        return state, summaries(state.parameters.main, state.parameters.coupling, *state.parameters.hyper)
 
     state = kernel.init(jax.random.key(1), 0, None, kernel_arguments(jnp.zeros(SHAPE)), {})
     state = state._replace(
-        draw=state.draw._replace(field=state.draw.field._replace(sparsity=jnp.zeros(3 if model.prior.per_edge else 1)))
+        parameters=state.parameters._replace(
+            hyper=state.parameters.hyper._replace(sparsity=jnp.zeros(3 if model.prior.per_edge else 1))
+        )
     )
     chain, prior = (
         np.asarray(jax.lax.scan(step, state, jax.random.split(jax.random.key(2), 15_000))[1][500:]),
@@ -266,7 +274,7 @@ def test_geweke_catches_a_wrong_conditional(monkeypatch):
 
 
 def test_kernel_runs_in_numpyros_mcmc():
-    mcmc = MCMC(gibbs.IsingGibbs(ms.MultiIsing()), num_warmup=5, num_samples=20, progress_bar=False)
+    mcmc = MCMC(gibbs.GraphGibbs(ms.MultiIsing()), num_warmup=5, num_samples=20, progress_bar=False)
     mcmc.run(jax.random.key(0), *kernel_arguments(jnp.zeros(SHAPE)))
     assert mcmc.get_samples().main.mean() < -1  # nobody said yes
 

@@ -1,18 +1,23 @@
 """What users of `MultiIsing` bring, and what they get."""
 
+import pickle
 from dataclasses import replace
 from functools import cache
 from itertools import product
 
 import arviz_stats
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from graphs import trees
+from hypothesis import given
+from hypothesis import strategies as st
+from numpyro.infer import Predictive
+from scipy import stats
 
 import multistudy as ms
-from multistudy.output import write_results
-from multistudy.report import page
+from multistudy.diagnostics.graph.edges import within_fdr
 
 FRAME, TRUTH = trees(np.random.default_rng(0), 8, 600, [0, 0, 1])
 ITEMS = list(FRAME.columns[:-1])
@@ -66,6 +71,13 @@ def test_false_discovery_rate_is_the_largest_list_within_it(fdr):
     assert doubt[:size].mean() <= fdr < doubt[: size + 1].mean()
 
 
+@given(st.lists(st.sampled_from([0.0, 0.5, 0.9, 0.97, 1.0]), min_size=1, max_size=12), st.floats(0.01, 0.6))
+def test_claims_within_a_false_discovery_rate_keep_ties_together(values, fdr):
+    values = np.array(values)
+    lists = [values >= least for least in values if (1 - values[values >= least]).mean() <= fdr]
+    assert within_fdr(values, fdr).sum() == max(map(sum, lists), default=0)
+
+
 def test_no_edge_is_told_from_no_evidence():
     frame = pd.concat([trees(np.random.default_rng(1), 8, rows, [0])[0].assign(group=rows) for rows in (6, 5000)])
     result = ms.fit(ms.MultiIsing(linked=False), ms.Studies(frame, "group"))
@@ -88,7 +100,7 @@ def test_exact_density_sums_to_one_and_sums_out_missing_answers():
 def test_pseudo_density_is_the_product_of_conditionals():
     result, rows = fitted("gibbs", "pseudo"), FRAME[FRAME["group"] == 2].head(30)
     # The same draws, scored by the exact likelihood, give each conditional as a ratio.
-    exact = replace(result, posterior=replace(result.posterior, model=ms.MultiIsing("exact"))).log_density
+    exact = ms.GraphFit(replace(result._result, model=ms.MultiIsing("exact"))).log_density
     expected = sum(exact(rows) - exact(rows.assign(**{item: np.nan})) for item in ITEMS)
     assert result.log_density(rows).name == "pseudo_log_density"
     np.testing.assert_allclose(result.log_density(rows), expected, rtol=0.02)  # the two average the draws differently
@@ -152,6 +164,8 @@ def test_reversing_an_item_reverses_its_couplings():
         (FRAME, {"covariates": "q0"}, "no covariates"),
         (FRAME, {"variables": "q0"}, "2 to 500 items"),
         (FRAME.assign(group=FRAME.index % 13), {}, "at most 12 groups"),
+        (pd.DataFrame(np.eye(200)).assign(group=np.arange(200) % 12), {}, "at most 181 items, not 200"),
+        (pd.DataFrame(np.eye(64)).assign(group=0), {"method": "nuts"}, "63 items, not 64"),
         (FRAME.assign(q4=np.nan), {}, "no answers: 'q4'"),
         (pd.DataFrame(np.eye(21)).assign(group=0), {"likelihood": "exact"}, "at most 20 items"),
         (
@@ -184,6 +198,23 @@ def test_items_that_barely_overlap_are_not_taken_for_copies():
     assert list(result.evidence["verdict"] == "prior") == list(result.edges.eval("a == 'q0' and b == 'q1'"))
 
 
+def test_a_follow_up_item_is_no_evidence_of_an_edge():
+    result = fit(FRAME.assign(q5=FRAME["q5"] * FRAME["q2"]), "vi")  # q5 is asked only after a yes to q2
+    forced = result.edges.eval("a == 'q2' and b == 'q5'")
+    assert list(result.evidence["verdict"] == "prior") == list(forced)
+    assert not forced[result.selected().index].any()
+    assert not forced[result.selected(0.2).index].any()
+    assert "No row has 'q2 = 0 with q5 = 1'." in " ".join(result.summary().split())
+
+
+def test_a_summary_lists_only_a_few_labels():
+    words = {item: {f"no{item}": 0, f"yes{item}": 1} for item in ITEMS}
+    frame = FRAME.assign(**{item: np.where(FRAME["q0"], f"yes{item}", f"no{item}") for item in ITEMS})
+    result = fit(frame, "vi", coding=words)
+    assert (result.evidence["verdict"] == "prior").sum() == 84
+    assert "and 79 more" in " ".join(result.summary().split())
+
+
 def test_twelve_groups():
     frame, truth = trees(np.random.default_rng(0), 5, 200, [0] * 12)
     assert list(fit(frame, "vi").selected().index) == list(np.flatnonzero(truth))
@@ -199,8 +230,27 @@ def test_idata():
     assert arviz_stats.summary(result.idata, var_names=["main", "edge_count"])["r_hat"].astype(float).max() < 1.1
 
 
-def test_files(tmp_path):
-    names = write_results(tmp_path, fitted("vi").tables(), page(fitted("vi"), ""))
-    assert names == ["report.html", "edges.csv", "relatedness.csv", "differences.csv"]
-    assert (tmp_path / "report.html").read_text().count("data:image/png") == 4
-    assert list(pd.read_csv(tmp_path / "edges.csv").columns) == [*fitted("vi").edges.columns, "bayes_factor", "verdict"]
+def test_numpyro_predicts_from_the_draws():
+    result = fitted("gibbs", "exact")
+    draws = {name: values[:, :5] for name, values in result.draws.items()}
+    predictive = Predictive(result.model.program, draws, batch_ndims=2, return_sites=["z", "coupling"])
+    sites = jax.jit(lambda key: predictive(key, **result.arguments | {"z": None}))(jax.random.key(0))
+    np.testing.assert_allclose(sites["coupling"], draws["coupling"], rtol=1e-5)
+    np.testing.assert_allclose(sites["z"].mean((0, 1, 2)), FRAME.groupby("group").mean(), atol=0.05)
+
+
+def test_log_prior_is_that_of_the_top_level_sites():
+    tree = fitted("gibbs", "exact").idata
+    expected = stats.norm.logpdf(tree.posterior["main"], 0, 3).sum((2, 3))
+    np.testing.assert_allclose(tree.log_prior["main"], expected)
+    np.testing.assert_allclose(tree.log_prior["lean"], stats.norm.logpdf(tree.posterior["lean"]))
+
+
+def test_a_guide_can_be_pickled():
+    assert callable(pickle.loads(pickle.dumps(fitted("vi").guide)))
+
+
+def test_the_commands_tables():
+    tables = fitted("vi")._tables()
+    assert list(tables) == ["edges", "relatedness", "differences"]
+    assert list(tables["edges"].reset_index().columns) == [*fitted("vi").edges.columns, "bayes_factor", "verdict"]

@@ -1,4 +1,4 @@
-"""Figures of graphs, from tables of edges with the columns `a` and `b`."""
+"""Figures of fitted graphs."""
 
 from collections.abc import Mapping
 
@@ -8,12 +8,32 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from multistudy.diagnostics.plots import SIGNED, short, styled
+from multistudy.diagnostics.graph.differences import relatedness_table
+from multistudy.diagnostics.graph.edges import edge_table, selection
+from multistudy.diagnostics.graph.result import GraphResult
+from multistudy.diagnostics.plots.style import SIGNED, Canvas, short, styled
 
-MOST_LABELS, WIDEST = 60, 5.0
+MOST_LABELS = 60
+MOST_PAIRS = 6  # of groups whose differences are drawn
+WIDEST = 5.0  # line, in points
 
 
-def layout(edges: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
+def networks(result: GraphResult, fdr: float | None = None) -> Figure:
+    """Each group's selected edges, on one layout."""
+    edges = edge_table(result)[selection(result, fdr).ravel()]
+    panels = {str(study): edges[edges["study"] == study] for study in result.data.studies}
+    return _panels(panels, _layout(edges, result.data.variables), "coupling")
+
+
+def differences(result: GraphResult, table: pd.DataFrame) -> Figure:
+    """The rows of a `table` of differences, for the first few pairs of groups in it, on the layout of the networks."""
+    pairs = list(table.groupby(["study", "other"], sort=False))[:MOST_PAIRS]
+    panels = {f"{study} against {other}": rows for (study, other), rows in pairs}
+    edges = edge_table(result)[selection(result).ravel()]
+    return _panels(panels, _layout(edges, result.data.variables), "difference")
+
+
+def _layout(edges: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
     """Places (item × 2) that put strongly coupled items near each other, and keep all of them apart."""
     import networkx as nx  # slow to import, and the factor models' reports never need it
 
@@ -26,11 +46,11 @@ def layout(edges: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
 
 
 @styled
-def networks(graphs: Mapping[str, pd.DataFrame], places: pd.DataFrame, value: str) -> Figure:
+def _panels(graphs: Mapping[str, pd.DataFrame], places: pd.DataFrame, value: str) -> Figure:
     """One panel for each graph, on one layout and one scale for the column `value`."""
     columns = min(len(graphs), 3 if len(places) <= 13 and len(graphs) != 4 else 2)
     rows, side = -(-len(graphs) // columns), min(9.6 / columns, 6)
-    figure = Figure((side * columns, side * rows + 0.5), layout="constrained")
+    figure = Canvas((side * columns, side * rows + 0.5))
     limit = max(*(np.abs(edges[value].to_numpy()).max(initial=0) for edges in graphs.values()), 1e-9)
     for number, (name, edges) in enumerate(graphs.items(), 1):
         ax, sizes = figure.add_subplot(rows, columns, number), edges[value].to_numpy() / limit
@@ -52,10 +72,11 @@ def networks(graphs: Mapping[str, pd.DataFrame], places: pd.DataFrame, value: st
 
 
 @styled
-def relatedness_map(table: pd.DataFrame) -> Figure:
+def relatedness(result: GraphResult) -> Figure:
     """A heat map of link probabilities, with each written in its cell."""
+    table = relatedness_table(result)
     size = len(table)
-    figure = Figure((2 + 0.55 * size, 1.3 + 0.55 * size), layout="constrained")
+    figure = Canvas((2 + 0.55 * size, 1.3 + 0.55 * size))
     ax, values = figure.subplots(), np.where(np.eye(size), np.nan, table.to_numpy())
     ax.imshow(values, cmap="Blues", vmin=0, vmax=1)
     for i, j in np.argwhere(~np.isnan(values)).tolist():

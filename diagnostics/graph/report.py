@@ -1,41 +1,38 @@
-"""What the report of Ising graphs shows, and how it explains it."""
+"""What the report of graphs shows, and how it explains it."""
 
 import pandas as pd
 
-from multistudy import plots
-from multistudy.diagnostics import networks
-from multistudy.diagnostics.page import Section
-from multistudy.ising.results import GraphFit
+from multistudy.diagnostics.graph import figures
+from multistudy.diagnostics.graph.differences import difference_table
+from multistudy.diagnostics.graph.result import GraphResult
+from multistudy.diagnostics.report.page import Section
 
 MOST_ROWS = 20
 
 
-def sections(fit: GraphFit) -> list[Section]:
+def sections(result: GraphResult) -> list[Section]:
+    """The networks and, with several groups, how they differ."""
     text = (
         "Two items are joined if their answers go together (red) or against each other (blue), with all other answers "
         "held fixed. Thicker lines are stronger, on one scale for all groups. Edges with probability above a half are "
         "drawn. A missing line may mean no edge or too little evidence: edges.csv gives a verdict on each."
     )
-    result = [Section("Networks", text, plots.networks(fit))]
-    if len(fit.data.studies) > 1:
-        result.append(_differences(fit))
-        if fit.model.linked:
-            chance = fit.model.prior.link_probability
-            text = f"The probability that two groups tend to have the same edges. Without data it is {chance:g}."
-            result.append(Section("Relatedness", text, plots.relatedness(fit)))
-    return result
+    found = [Section("Networks", text, figures.networks(result))]
+    if len(result.data.studies) > 1:
+        found.append(_differences(result))
+    if "link" in result.draws:
+        chance = result.model.prior.link_probability
+        text = f"The probability that two groups tend to have the same edges. Without data it is {chance:g}."
+        found.append(Section("Relatedness", text, figures.relatedness(result)))
+    return found
 
 
-def _differences(fit: GraphFit) -> Section:
-    table = fit.differences
-    table = table[(table["probability"] > 0.5) | (table["lower"] > 0) | (table["upper"] < 0)]
+def _differences(result: GraphResult) -> Section:
+    table = difference_table(result).query("probability > 0.5 or lower > 0 or upper < 0")
     if table.empty:
         return Section("Edges that differ", "No edge is likely to differ between two groups.")
-    table = table.loc[
-        (table["difference"].abs() / (table["upper"] - table["lower"])).sort_values(ascending=False).index
-    ]
-    pairs = table.groupby(["study", "other"], sort=False)
-    graphs = {f"{study} against {other}": rows for (study, other), rows in list(pairs)[:6]}
+    clarity = table["difference"].abs() / (table["upper"] - table["lower"])
+    table = table.loc[clarity.sort_values(ascending=False).index]
     top = table.head(MOST_ROWS)
     shown = pd.DataFrame(
         {
@@ -52,5 +49,4 @@ def _differences(fit: GraphFit) -> Section:
         "between its couplings leaves out zero. Among many comparisons, some do so by chance. The table has the "
         "clearest; red lines mean a higher coupling in the first group."
     )
-    places = networks.layout(fit.selected(), fit.data.variables)
-    return Section("Edges that differ", text, networks.networks(graphs, places, "difference"), shown)
+    return Section("Edges that differ", text, figures.differences(result, table), shown)

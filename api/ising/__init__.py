@@ -1,1 +1,0 @@
-"""Fitting multiple Ising graphs, and presenting their results."""

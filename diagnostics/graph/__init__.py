@@ -1,0 +1,1 @@
+"""Fitted graphs: their statistics, summary, figures and report."""

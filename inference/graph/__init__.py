@@ -1,0 +1,1 @@
+"""Engines for multiple Ising graphs. `gibbs` and `vi` hold the algorithms, and `engines` runs them."""
