@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
