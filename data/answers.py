@@ -1,6 +1,7 @@
 """Turning answers into numbers, and checking that items are binary."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ GIVE_CODING = "Say what each answer means, such as coding={1: 1, 2: 0, 9: None} 
 
 def learn_codes(cells: pd.DataFrame, coding: Mapping[Any, Any] | None, missing: MissingCodes) -> dict[Hashable, Codes]:
     """The codes of each column that has any: those of `coding`, for all columns or by column, or else yes and no."""
-    if coding and not all(isinstance(value, Mapping) for value in coding.values()):
+    if coding and not _is_by_column(coding):
         coding = dict.fromkeys(cells.columns, coding)
     codes: dict[Hashable, Codes] = {}
     text = cells.loc[:, is_text(cells)]
@@ -28,13 +29,25 @@ def learn_codes(cells: pd.DataFrame, coding: Mapping[Any, Any] | None, missing: 
             codes[name] = words
     for name, given in zip(find(cells.columns, coding, "variable"), (coding or {}).values(), strict=True):
         try:
-            codes[name] = {
-                "" if pd.isna(answer) else spelling(answer): np.nan if code is None else float(code)
-                for answer, code in given.items()
-            }
+            codes[name] = {_plain(answer): np.nan if code is None else float(code) for answer, code in given.items()}
         except (TypeError, ValueError) as error:
             raise DataError(f"A coding maps each answer to a number or None, unlike {given!r}.") from error
     return codes
+
+
+def answers_of(coding: Mapping[Any, Any]) -> set[str]:
+    """Every answer that a `coding`, for all columns or by column, gives a meaning to."""
+    parts = list(coding.values()) if _is_by_column(coding) else [coding]
+    return {_plain(answer) for part in parts for answer in part}
+
+
+def _is_by_column(coding: Mapping[Any, Any]) -> bool:
+    return all(isinstance(value, Mapping) for value in coding.values())
+
+
+def _plain(answer: Any) -> str:
+    """An answer's plain spelling. None and NaN are the empty answer."""
+    return "" if pd.isna(answer) else spelling(answer)
 
 
 def apply_codes(cells: pd.DataFrame, codes: Mapping[Hashable, Codes], empty_too: bool) -> pd.DataFrame:
@@ -43,11 +56,20 @@ def apply_codes(cells: pd.DataFrame, codes: Mapping[Hashable, Codes], empty_too:
     for name in cells.columns.intersection(pd.Index(list(codes), tupleize_cols=False)):
         places, answers = pd.factorize(cells[name])  # an empty cell's place is −1
         known = dict.fromkeys(EMPTY, np.nan) | codes[name]
-        unknown = np.array([*(spelling(answer) not in known for answer in answers), False])[places]
+        spelled = [_known_spelling(answer, known) for answer in answers]
+        unknown = np.array([*(answer not in known for answer in spelled), False])[places]
         refuse_cells(cells[[name]], unknown[:, None], f"not among the answers {listing(codes[name])}", GIVE_CODING)
-        values = [known[spelling(answer)] for answer in answers]
+        values = [known[answer] for answer in spelled]
         cells[name] = np.array([*values, known[""] if empty_too else np.nan], float)[places]
     return cells
+
+
+def _known_spelling(answer: Any, known: Codes) -> str:
+    """An answer's plain spelling; or, if that is not `known`, that of its number, so that "1E+00" and "01" are "1"."""
+    text = spelling(answer)
+    with suppress(ValueError):
+        return text if text in known else spelling(float(text))
+    return text
 
 
 def binary(x: np.ndarray, items: pd.Index, signed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -5,23 +5,28 @@ import re
 import numpy as np
 import pandas as pd
 
-from multistudy.data.columns import is_text, loose, parse
+from multistudy.data.columns import is_text, parse
 from multistudy.data.errors import DataError, listing
 
 # HTSeq's, with and without the underscores of its later releases, and STAR's.
-TALLIES = r"(__)?(no_feature|too_low_aqual|not_aligned|alignment_not_unique)|__ambiguous|n_(unmapped|multimapping|nofeature|ambiguous)"  # noqa: E501
+HTSEQ = ["no_feature", "too_low_aqual", "not_aligned", "alignment_not_unique"]
+STAR = ["n_unmapped", "n_multimapping", "n_nofeature", "n_ambiguous"]
+TALLIES = {*HTSEQ, *(f"__{name}" for name in HTSEQ), "__ambiguous", *STAR}
 # What R, pandas, readr and people call a column of row numbers.
-COUNTER_NAMES = r"x(\.\d)?|x1|v1|\.\.\.\d|unnamed: \d(\.\d)?|index|level_0|row( ?(names?|number|id))?|obs|id|no\.?|nr|#"
+COUNTER_NAMES = re.compile(
+    r"x(\.\d)?|\.\.\.\d|unnamed: \d(\.\d)?|index|level_0|row( ?(names?|number|id))?|obs|id|no\.?|nr|#"
+)
 FEWEST_ROWS = 10  # in fewer, a measurement may count up by chance
 MOST_COUNTERS = 3  # more are the table's content
 
 
 def leave_out(frame: pd.DataFrame, study: pd.Series) -> tuple[pd.Index, list[str]]:
     """The columns of a `frame` of would-be variables that are real ones, and notes on the others."""
-    names = frame.columns.map(loose)
-    tallies = np.array([re.fullmatch(TALLIES, name) is not None for name in names], bool)
-    tallies |= (names == "ambiguous") & tallies.any()
-    counters = _counters(frame, study)
+    names = [str(name).lower() for name in frame.columns.tolist()]
+    tallies = np.array([name in TALLIES for name in names], bool)
+    if tallies.any():
+        tallies |= np.array(names) == "ambiguous"
+    counters = _counters(frame, study, np.array([COUNTER_NAMES.fullmatch(name) is not None for name in names], bool))
     if (tallies | counters).all():
         raise DataError(f"No column is left to model: {listing(frame.columns)} only count rows or unassigned reads.")
     reasons = {"as it only numbers the rows": counters, "as tallies of reads that belong to no gene": tallies}
@@ -33,8 +38,11 @@ def leave_out(frame: pd.DataFrame, study: pd.Series) -> tuple[pd.Index, list[str
     return frame.columns[~(tallies | counters)], notes
 
 
-def _counters(frame: pd.DataFrame, study: pd.Series) -> np.ndarray:
-    """Which columns only number the rows, in the whole table or in each study."""
+def _counters(frame: pd.DataFrame, study: pd.Series, named: np.ndarray) -> np.ndarray:
+    """Which columns only number the rows, in the whole table or in each study.
+
+    Those that are `named` like a counter may also have been filtered or shuffled.
+    """
     found = np.zeros(frame.shape[1], bool)
     if len(frame) < FEWEST_ROWS:
         return found
@@ -48,10 +56,9 @@ def _counters(frame: pd.DataFrame, study: pd.Series) -> np.ndarray:
     start = np.empty(head.shape)
     start[:, ~text] = head.loc[:, ~text].to_numpy(float, na_value=np.nan)
     start[:, text] = parse(pd.Series(head.loc[:, text].to_numpy(object).ravel()))[0].reshape(2, -1)
-    named = np.array([re.fullmatch(COUNTER_NAMES, loose(name)) is not None for name in frame.columns], bool)
     first = np.arange(frame.shape[1]) == 0
     for j in np.flatnonzero((start[1] == start[0] + 1) | ((named | first) & (start % 1 == 0).all(0))):
-        column = frame.iloc[:, j]
+        column = frame.iloc[:, int(j)]
         values = parse(column)[0] if text[j] else column.to_numpy(float, na_value=np.nan)
         if not np.isfinite(values).all() or (values % 1).any():
             continue

@@ -148,8 +148,10 @@ def numbers(frame: pd.DataFrame, fix: str) -> np.ndarray:
         parsed = parse(pd.Series(frame.loc[:, text].to_numpy(object).ravel(), dtype=object))
         values[:, text], stray[:, text] = (part.reshape(len(frame), -1) for part in parsed)
         if (words := stray.any(0) & np.isnan(values).all(0)).any():
+            example = frame.iat[int(stray[:, words.argmax()].argmax()), int(words.argmax())]
             raise DataError(
-                f"These columns hold text, not numbers: {listing(frame.columns[np.flatnonzero(words)])}. {fix}"
+                f"These columns hold text, not numbers: {listing(frame.columns[np.flatnonzero(words)])}. "
+                f"The first has {str(example)[:100]!r}. {fix}"
             )
         refuse_cells(frame, stray, "not a number", f"Correct or empty each. {fix}")
     else:

@@ -65,7 +65,7 @@ def _are_labels(values: pd.Series, study: pd.Series) -> bool:
     """Whether whole numbers name things such as plates, unlike an order of injection or an age.
 
     They must repeat within studies. More than a few must also look like plates: numbered from 0 or 1, or each in one
-    study, or mostly of one size.
+    study, or mostly of one size, or large and not many.
     """
     cells = pd.DataFrame({"value": values.to_numpy(), "study": pd.factorize(study)[0]}).dropna().value_counts()
     sizes = values.value_counts()
@@ -74,7 +74,8 @@ def _are_labels(values: pd.Series, study: pd.Series) -> bool:
     numbered = values.min() in (0, 1) and values.max() <= 2 * len(sizes)
     nested = study.nunique() > 1 and len(cells) == len(sizes)
     alike = sizes.value_counts().max() > len(sizes) / 2
-    return bool(cells.mean() >= 4 and (numbered or nested or alike))
+    full = len(sizes) <= 2 * FEW and cells.mean() >= 20  # then labels cost next to nothing, whatever they are
+    return bool(cells.mean() >= 4 and (numbered or nested or alike or full))
 
 
 def learn_levels(column: pd.Series, literal: bool) -> pd.Index:

@@ -98,14 +98,14 @@ def index_from_json(description: dict[str, Any], coordinate: np.ndarray | None =
     """The index that `index_to_json` described, given the same `coordinate`."""
     names = [label_from_json(name) for name in description["names"]]
     if "range" in description:
-        return pd.RangeIndex(*description["range"], name=names[0])
+        return pd.RangeIndex.from_range(range(*description["range"]), name=names[0])
     if "levels" in description:
         return pd.MultiIndex.from_arrays([index_from_json(level) for level in description["levels"]], names=names)
     stored = description["labels"] if "labels" in description else np.asarray(coordinate).tolist()
     labels = [label_from_json(label) for label in stored]
     if "categories" in description:
         dtype = pd.CategoricalDtype(index_from_json(description["categories"]), description["ordered"])
-        return pd.CategoricalIndex(pd.Index(labels, object, tupleize_cols=False), dtype=dtype, name=names[0])
+        return pd.CategoricalIndex(pd.Index(labels, dtype="object", tupleize_cols=False), dtype=dtype, name=names[0])
     if "arrow_schema" in description:
         import pyarrow as pa
 

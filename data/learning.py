@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +15,18 @@ from multistudy.data.covariates import classify, empty_cells, learn_levels
 from multistudy.data.errors import DataError
 from multistudy.data.io.backed import BackedRows
 from multistudy.data.io.parquet import ParquetRows
+from multistudy.data.layouts import explain_layout
 from multistudy.data.missing import Missing, MissingCodes
 from multistudy.data.roles import Roles, assign
 from multistudy.data.rows import Rows, empty_throughout, indexed_by_id, study_labels, unlabelled_rows, unrecorded_note
 from multistudy.data.schema import Schema
 from multistudy.data.shapes import STUDY, Gathered, Layout, gather
 from multistudy.data.sheets import Sheet
-from multistudy.data.stored import OnDisk, Stored
+from multistudy.data.stored import CHUNK, OnDisk, Stored, chunk_rows
 from multistudy.data.terms import Terms
 from multistudy.data.transforms import learn_transform, require_known
+
+MOST_CHECKED = 10_000  # rows of a table on disk
 
 
 class Keywords(NamedTuple):
@@ -49,6 +53,16 @@ class Keywords(NamedTuple):
 def learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
     """The schema and the rows of a training `table`."""
     require_known(given.transform)
+    try:
+        return _learn(table, given)
+    except DataError as error:
+        # A table in another layout fails at some check that says little of the true cause.
+        if cause := explain_layout(table, given.study, given.samples_in):
+            raise DataError(f"{cause}\nAs it is, the table was refused for this: {error}") from None
+        raise
+
+
+def _learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
     by_table = isinstance(table, Mapping)
     study_column = STUDY if given.study is None and by_table else given.study
     stored = _on_disk(table, given)
@@ -58,6 +72,7 @@ def learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
         frame = frame.reset_index()
     named = {"study": study_column, "id": given.id, "ignored": given.ignore, "variable": given.variables}
     roles = assign(frame.columns, gathered.annotations, given.covariates, given.remove, **named)
+    gathered.refuse_misspelled(roles.covariates)
     missing = MissingCodes.declared(given.missing, roles.variables, roles.covariates)
 
     label_columns = [*as_list(roles.study), *as_list(roles.id), *roles.covariates]
@@ -65,14 +80,14 @@ def learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
     schema, rows, kept = _learn_labels(missing.emptied_in(labels, roles.covariates), roles, missing, given)
     schema = replace(schema, by_table=by_table, layer=given.layer, samples_in=given.samples_in)
 
-    # Of a table on disk, the first chunk stands for the whole in the checks of its columns.
-    cells = next(stored.batches(list(roles.variables), 0, len(labels)))[1] if stored else frame[roles.variables]
+    # Of a table on disk, the first rows stand for the whole in the checks of its columns.
+    cells = _first_rows(stored, roles.variables, len(labels)) if stored else frame[roles.variables]
     cells = cells.set_axis(labels.index[: len(cells)])
     if given.variables is None:
         variables, notes = leave_out(cells, study_labels(labels, roles.study).iloc[: len(cells)])
         schema = replace(schema, variables=variables, notes=(*schema.notes, *notes))
         cells = cells[variables] if notes else cells
-    absent = gathered.absent(schema.variables)[: len(cells)] if not stored else None
+    absent = None if stored else gathered.absent(schema.variables)
     if not kept.all():
         cells = cells.loc[kept[: len(cells)]]
         absent = None if absent is None else absent[kept]
@@ -88,15 +103,15 @@ def learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
         on_disk = OnDisk((int(kept.sum()), len(schema.variables)), stored, np.flatnonzero(kept))
         chunks = (schema.values(chunk) for _, chunk in on_disk.chunks(range(len(on_disk)), schema.variables))
         return replace(schema, transform=learn_transform(given.transform, chunks)), replace(rows, x=on_disk)
-    schema = replace(schema, transform=learn_transform(given.transform, [x]))
+    schema = replace(schema, transform=learn_transform(given.transform, np.array_split(x, 1 + x.size // CHUNK)))
     return schema, replace(rows, x=schema.transformed(x, cells.index), unmatched=gathered.unmatched)
 
 
 def _on_disk(table: Any, given: Keywords) -> Stored | None:
     """The table's file, if its variables are to stay there."""
-    # AnnData reads all of a subset at once, so that can't be streamed.
-    if getattr(table, "isbacked", None) is True and not table.is_view:
-        table = BackedRows.of(table, given.layer)
+    # AnnData reads all of a subset at once, and has its layers in memory already, so those are not streamed.
+    if getattr(table, "isbacked", None) is True and not table.is_view and given.layer is None:
+        table = BackedRows(Path(table.filename), table.obs, table.var_names, None)
     if not isinstance(table, BackedRows | ParquetRows):
         return None
     if given.samples is not None or given.coding or given.samples_in == "columns":
@@ -113,6 +128,12 @@ def _gather(table: Any, stored: Stored | None, study_column: Hashable | None, gi
         return Gathered(pd.DataFrame(columns=stored.columns), stored.annotations)
     sheet = None if given.samples is None else Sheet(given.samples, given.ignore, given.drop_unlabelled)
     return gather(table, Layout(study_column, given.id, sheet, given.layer, given.samples_in))
+
+
+def _first_rows(stored: Stored, variables: pd.Index, rows: int) -> pd.DataFrame:
+    """About a chunk from the start of the `rows` of a table on disk, however small its parts are."""
+    batches = stored.batches(list(variables), 0, min(rows, chunk_rows(len(variables)), MOST_CHECKED))
+    return pd.concat([batch for _, batch in batches])
 
 
 def _learn_labels(

@@ -100,11 +100,11 @@ class Schema:
         return x
 
     def transformed(self, x: np.ndarray, index: pd.Index) -> np.ndarray:
-        """The `values` of the rows labelled `index`, on the scale on which they are modelled."""
+        """The `values` of the rows labelled `index`, on the scale on which they are modelled. `x` is overwritten."""
         if self.transform.name is not None:
             fix = f"{self.transform.name} is for counts and amounts; these may be logged already."
             refuse_cells(pd.DataFrame(x, index, self.variables, copy=False), x < 0, "negative", fix)
-        return self.transform.forward(x)
+        return self.transform.forward(x, out=x)
 
     def rows(self, x: Any, covariates: pd.DataFrame, study: np.ndarray, **others: Any) -> Rows:
         """The `Rows` with these cells, covariate values and positions in `studies`, and with their design matrix."""
@@ -156,7 +156,13 @@ class Schema:
         names = pd.Index([*as_list(self.study_column), *self.terms.levels], dtype=object, tupleize_cols=False)
         needed = names[(match(frame.columns, names) >= 0) | ~names.isin(list(self.terms.unrecorded))]
         labels = frame[find(frame.columns, needed, "training")].set_axis(needed, axis=1).reindex(columns=names)
-        return self.missing.emptied_in(labels, self.terms.levels)
+        labels = self.missing.emptied_in(labels, self.terms.levels)
+        # In a covariate that may go unrecorded, R's "NA" is an empty cell, unless the fit has it as a level.
+        for name in self.terms.averages:
+            known = self.terms.levels[name]
+            if known is not None and "NA" not in known:
+                labels[name] = labels[name].where(labels[name].astype(str) != "NA")
+        return labels
 
     def _check_labels(self, labels: pd.DataFrame) -> list[str]:
         """Refuse empty labels, except a covariate that a study never recorded. Returns notes on new such studies."""
@@ -179,10 +185,11 @@ class Schema:
         for name, known in self.terms.levels.items():
             if known is None or name in columns_of(self.terms.keep):
                 continue
-            unseen = (locate(labels[name], known) < 0) & ~blank(labels[name])
+            column: Any = labels[name]
+            unseen = (locate(column, known) < 0) & ~blank(column)
             if unseen.any():
-                study = study.astype(object).mask(unseen, study.astype(str) + f", {name} " + labels[name].astype(str))
-                labels[name] = labels[name].astype(object).mask(unseen, known[0])
+                study = study.astype(object).mask(unseen, study.astype(str) + f", {name} " + column.astype(str))
+                labels[name] = column.astype(object).mask(unseen, known[0])
         return study, labels
 
     def _with_studies(self, study: pd.Series) -> Self:

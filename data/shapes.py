@@ -1,5 +1,6 @@
 """Bringing the shapes that data come in to one table with a row for each sample."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import combinations
@@ -10,7 +11,7 @@ import pandas as pd
 
 from multistudy.data.columns import find, is_text, loose, match, parse, require_unique
 from multistudy.data.errors import DataError, listing
-from multistudy.data.sheets import Sheet, as_text, counts_rows, join
+from multistudy.data.sheets import Sheet, as_text, counts_rows, is_default_index, join
 
 MOST_ROWS = 50_000_000
 MOST_VARIABLES = 1_000_000
@@ -43,6 +44,19 @@ class Gathered(NamedTuple):
             return np.broadcast_to(False, (len(self.frame), len(columns)))
         sizes = [size for size, _ in self.parts]
         return np.repeat([match(own, columns) < 0 for _, own in self.parts], sizes, axis=0)
+
+    def refuse_misspelled(self, covariates: Sequence[Hashable]) -> None:
+        """Refuse a table that lacks one of the `covariates`, but has a column of its own with nearly that name."""
+        for name in covariates if self.parts else ():
+            having = [own for _, own in self.parts if name in own]
+            for _, own in self.parts:
+                others = [] if name in own else [str(column) for column in own.difference(having[0], sort=False)]
+                close = [other for other in others if re.match(rf"{re.escape(loose(name))}[\W_]", loose(other))]
+                if close := close or get_close_matches(str(name), others, 1, 0.8):
+                    raise DataError(
+                        f"One table has no covariate {name!r}, but has a column {close[0]!r}. Name them alike or, if "
+                        f"that study never recorded {name!r}, give its table an empty column of that name."
+                    )
 
 
 def is_anndata(table: object) -> bool:
@@ -119,7 +133,7 @@ def _beside(sheet: pd.DataFrame, matrix: pd.DataFrame, unmatched: pd.Index) -> G
     return Gathered(frame, sheet.columns, unmatched)
 
 
-def _with_row_names(table: pd.DataFrame) -> pd.DataFrame:
+def with_row_names(table: pd.DataFrame) -> pd.DataFrame:
     """A table whose index is its first column, if that holds words and the index only counts the rows."""
     first = table.iloc[:, :1]
     if counts_rows(table.index) and is_text(first)[0] and parse(first.iloc[:100, 0])[1].any():
@@ -131,18 +145,18 @@ def _has_variables_in_rows(table: pd.DataFrame, variables: pd.Index | None) -> b
     """Whether most of a fit's `variables` name the rows of `table`, and none names a column."""
     if variables is None or (match(table.columns, variables) >= 0).any():
         return False
-    names = _with_row_names(table).index
-    return not counts_rows(names) and bool(variables.isin(names).mean() > 0.5)
+    names = with_row_names(table).index
+    return not _could_be_row_numbers(names) and bool(variables.isin(names).mean() > 0.5)
 
 
 def _transposed(table: pd.DataFrame, id: Hashable | None) -> pd.DataFrame:
     """A table with its samples in columns, turned round. A row of labels, such as the studies, becomes a column."""
-    table = _with_row_names(table)
-    if isinstance(table.index, pd.RangeIndex) and table.index.name:
+    table = with_row_names(table)
+    if is_default_index(table.index) and table.index.name:
         raise DataError("With samples in columns, the first column must name the variables. Add their names.")
     require_unique(table.index, "row names")
-    named = id is not None and match(table.index, id)[0] < 0
-    return table.T.rename_axis(index=id if named else None, columns=None)
+    samples = table.columns.rename(id if id is not None and match(table.index, id)[0] < 0 else None)
+    return table.T.set_axis(samples).rename_axis(columns=None)
 
 
 def _refuse_transposed(tables: Mapping[Hashable, pd.DataFrame], layout: Layout) -> None:
@@ -154,7 +168,7 @@ def _refuse_transposed(tables: Mapping[Hashable, pd.DataFrame], layout: Layout) 
         if layout.id is not None and match(table.columns, layout.id)[0] >= 0:
             index = pd.Index(table[find(table.columns, layout.id, "id")[0]])
         else:
-            index = _with_row_names(table).index
+            index = with_row_names(table).index
         if index.is_unique and not _could_be_row_numbers(index):
             names[study] = index
     for first, second in combinations(list(names)[:20], 2):
@@ -205,12 +219,14 @@ def _stacked(parts: dict[Hashable, Gathered], layout: Layout) -> Gathered:
 
 def _distinctly_named(frames: dict[Hashable, pd.DataFrame], layout: Layout) -> list[pd.DataFrame]:
     """The studies' tables. Where their rows are only numbered, or named alike on purpose, "3" becomes "north:3"."""
-    labels = pd.Index([label for frame in frames.values() for label in frame.index] if layout.samples_in else [])
+    first, *others = (frame.index for frame in frames.values())
+    repeated = not first.append(others).is_unique
     renamed = []
     for name, frame in frames.items():
-        numbered = isinstance(frame.index, pd.RangeIndex) and frame.index.name in (None, "row")
-        if (numbered and layout.sheet is None) or not labels.is_unique:
-            title = "row" if numbered else frame.index.name
+        is_range = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None and layout.sheet is None
+        counted = is_default_index(frame.index) or (is_range and (repeated or is_default_index(first)))
+        if counted or (repeated and layout.samples_in):
+            title = "row" if counted else frame.index.name
             frame = frame.set_axis(pd.Index([f"{name}:{row}" for row in frame.index], name=title))
         renamed.append(frame)
     return renamed

@@ -41,8 +41,8 @@ class Sheet(NamedTuple):
             return self._replace(frame=paired)
         if not matching:
             return self._replace(frame=frames[0] if paired is None else paired)
-        numbered = all(_numbers_rows(frame.index) for frame in matching)
-        return self._replace(frame=pd.concat(matching, ignore_index=numbered))
+        only_counted = all(_numbers_rows(frame.index) for frame in matching)
+        return self._replace(frame=pd.concat(matching, ignore_index=only_counted))
 
 
 def join(matrix: pd.DataFrame, samples: Sheet, id: Hashable | None) -> tuple[pd.DataFrame, pd.DataFrame, pd.Index]:
@@ -54,7 +54,7 @@ def join(matrix: pd.DataFrame, samples: Sheet, id: Hashable | None) -> tuple[pd.
     known = as_text(ids)
     if blank(ids).any():
         raise DataError(f"The sample sheet has no ID in rows {listing(sheet.index[blank(ids)])}. Give each one.")
-    unnamed = isinstance(matrix.index, pd.RangeIndex) and matrix.index.name == "row"
+    unnamed = is_default_index(matrix.index) and matrix.index.name == "row"
     if unnamed or blank(matrix.index.to_series()).any():
         raise DataError(
             "Some rows of the matrix have no name. Put the variables' names, or the IDs, in its first column."
@@ -99,30 +99,43 @@ def _numbers_rows(index: pd.Index) -> bool:
     return counts_rows(index) and max(map(int, as_text(index))) <= len(index)
 
 
-def _is_default(index: pd.Index) -> bool:
+def is_default_index(index: pd.Index) -> bool:
     """Whether an index is pandas' own 0, 1, 2, …, or our numbering of a file's rows. Any other range holds IDs."""
     if not isinstance(index, pd.RangeIndex):
         return False
-    return index.name == "row" or (index.name is None and index.start == 0 and index.step == 1)
+    return index.step == 1 and (index.name, index.start) in ((None, 0), ("row", 1))
+
+
+def numbered(table: pd.DataFrame) -> pd.DataFrame:
+    """A file's table with its rows numbered from 1, as its user would count them."""
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))
 
 
 def _row_names(matrix: pd.DataFrame) -> pd.Index:
     """The labels of a matrix's rows, or none if the rows are only counted."""
-    return matrix.index[:0] if _is_default(matrix.index) else matrix.index
+    return matrix.index[:0] if is_default_index(matrix.index) else matrix.index
 
 
 def _matching_ids(matrix: pd.DataFrame, candidates: list[pd.Series]) -> tuple[pd.Series, bool]:
     """The candidate that has most labels of one axis of the matrix, and whether that axis is the columns."""
     rows = as_text(_row_names(matrix))
     columns = as_text(matrix.columns)
-    ids = max(candidates, key=lambda ids: max(axis.isin(as_text(ids)).sum() for axis in (rows, columns)))
+
+    def matches(ids: pd.Series) -> int:
+        return max(axis.isin(as_text(ids)).sum() for axis in (rows, columns))
+
+    # Names that match are surer than 1, 2, 3, …, which could agree with the numbers of a matrix's rows by chance.
+    if any(matches(ids) and not as_text(ids).str.isdigit().any() for ids in candidates):
+        candidates = [ids for ids in candidates if not _numbers_rows(pd.Index(ids).rename(None))]
+    ids = max(candidates, key=matches)
     down = bool(rows.isin(as_text(ids)).any())
     across = bool(columns.isin(as_text(ids)).any())
     if down == across:
         raise DataError(
             f"The sheet's IDs, such as {listing(ids, 3)}, match {'both' if down else 'neither'} the matrix's rows "
             f"({listing(matrix.index, 3)}) {'and' if down else 'nor'} its columns ({listing(matrix.columns, 3)}). "
-            "Name the sheet's column of IDs with `id`, and spell them alike: R puts an X before a number in a header."
+            "Name the sheet's column of IDs with `id`, and spell them alike: R puts an X before a number in a header. "
+            "An index that counts 0, 1, 2, … holds IDs only if it has a name."
         )
     return ids, across
 
@@ -132,13 +145,16 @@ def _id_columns(sheet: pd.DataFrame, id: Hashable | None) -> list[pd.Series]:
     if id is not None:
         named = loose(id) == loose(sheet.index.name) and id not in sheet.columns
         return [sheet.index.to_series(name=id) if named else sheet[find(sheet.columns, id, "id")[0]]]
-    numbered = counts_rows(sheet.index)
+    counted = counts_rows(sheet.index)
     found = [
         column
         for i, (_, column) in enumerate(sheet.items())
-        if (numbered and i == 0) or not as_text(column).str.isdigit().all()
+        if (counted and i == 0) or not as_text(column).str.isdigit().all()
     ]
-    return found if found and _numbers_rows(sheet.index) else [*found, sheet.index.to_series()]
+    # In a text file, an index of 1, 2, 3, … is what R leaves. Elsewhere someone put it there.
+    if is_default_index(sheet.index) or (sheet.index.name == "row" and _numbers_rows(sheet.index)):
+        return found
+    return [*found, sheet.index.to_series()]
 
 
 def _named_rows(matrix: pd.DataFrame, known: pd.Index, id: Hashable | None) -> pd.DataFrame:
@@ -149,6 +165,6 @@ def _named_rows(matrix: pd.DataFrame, known: pd.Index, id: Hashable | None) -> p
         return matrix.set_index(find(matrix.columns, id, "id")[0])
     first = matrix.iloc[:, 0]
     headers = as_text(matrix.columns).isin(known)
-    whole = first.dtype.kind in "iu" and (headers.any() or _is_default(matrix.index))
+    whole = first.dtype.kind in "iu" and (headers.any() or is_default_index(matrix.index))
     holds_names = not headers[0] and (whole or first.dtype.kind not in "fiub")
     return matrix.set_index(matrix.columns[0]) if holds_names else matrix

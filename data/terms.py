@@ -78,9 +78,10 @@ class Terms:
             if known is None:
                 columns[name] = numbers(frame[[name]], LIST_AS_CATEGORICAL)[:, 0]
             else:
-                recorded = ~blank(frame[name])
+                labels: Any = frame[name]
+                recorded = ~blank(labels)
                 columns[name] = np.full(len(frame), np.nan)
-                columns[name][recorded] = encode(frame[name][recorded], known)
+                columns[name][recorded] = encode(labels[recorded], known)
         return pd.DataFrame(columns, frame.index, dtype=float)
 
     def design(self, values: pd.DataFrame, study: np.ndarray) -> pd.DataFrame:

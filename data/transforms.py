@@ -14,7 +14,7 @@ NAMES = (None, "log1p", "log")
 class Transform:
     """A map from each cell's own value x to the value y that is modelled.
 
-    Every method takes an array whose last axis runs over all the variables, and leaves it unchanged.
+    Every method takes an array whose last axis runs over all the variables.
 
     Attributes
     ----------
@@ -30,11 +30,13 @@ class Transform:
     def __post_init__(self) -> None:
         require_known(self.name)
 
-    def forward(self, x: np.ndarray) -> np.ndarray:
-        """The modelled values y of the cells `x`. With no transform, this is `x` itself."""
+    def forward(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """The modelled values y of the cells `x`: `x` itself, or logarithms, which are put in `out` if it is given."""
         if self.name is None:
             return x
-        return np.log1p(x) if self.offset is None else np.log(x + self.offset)
+        if self.offset is None:
+            return np.log1p(x, out=out)
+        return np.log(np.add(x, self.offset, out=out), out=out)
 
     def inverse(self, y: np.ndarray) -> np.ndarray:
         """The cells x whose modelled values are `y`. After a logarithm they are never below zero."""

@@ -26,11 +26,12 @@ frame = frame.dropna(subset=nutrients, how="all")
 frame = frame[:1000] if chosen.quick else frame
 
 # %% [markdown]
-# Intakes are skewed, so they are modelled as logarithms. Age and sex are covariates, so the patterns are what is left
-# among people alike in both. A bound on the numbers of factors keeps to the broad patterns.
+# Intakes are skewed, so they are modelled as logarithms. `"log"` first adds a little of each nutrient's own scale, so
+# zeros are allowed, and grams or milligrams give the same fit. Age and sex are covariates, so the patterns are what is
+# left among people alike in both. A bound on the numbers of factors keeps to the broad patterns.
 
 # %%
-data = ms.Studies(frame, "study", ["age", "sex"], nutrients, transform="log1p")
+data = ms.Studies(frame, "study", ["age", "sex"], nutrients, transform="log")
 fit = ms.fit(ms.MultiStudyFactors(shared=6, specific=2), data)
 print(fit.summary())
 show(ms.plots.loadings(fit), "diet_shared", chosen.out)

@@ -15,12 +15,12 @@ def write_h5ad():
     """AnnData's releases for Python 3.11 can write text only as objects."""
     import anndata
 
-    def write(path, x, obs, variables):
+    def write(path, x, obs, variables, **others):
         with pd.option_context("future.infer_string", False):
             obs = obs.astype(dict.fromkeys(obs.select_dtypes(exclude="number"), object)).set_axis(
                 obs.index.astype(object)
             )
-            anndata.AnnData(x, obs, pd.DataFrame(index=pd.Index(list(variables), object))).write_h5ad(path)
+            anndata.AnnData(x, obs, pd.DataFrame(index=pd.Index(list(variables), object)), **others).write_h5ad(path)
 
     return write
 

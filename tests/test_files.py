@@ -105,6 +105,14 @@ def test_unused_columns_can_hold_anything(tmp_path, options, table, note):
     assert_clean(read(tmp_path, table.replace("\n", f"{note}\n").replace(note, f"{note[0]}note", 1), **options))
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_an_empty_first_cell_shifts_nothing(tmp_path, end):
+    text = "A title\na,b,c\n,01,1E+00\n1,,2\n".replace("\n", end)
+    for coding in None, {1: 1, 2: 2}:
+        data = read(tmp_path, text, study=None, covariates=None, id=None, coding=coding)
+        np.testing.assert_array_equal(data.x, [[np.nan, 1, 1], [1, np.nan, 2]])
+
+
 def test_a_row_of_na_keeps_its_place(tmp_path):
     data = read(tmp_path, "a,b\n1,0\nNA,NA\n\n,\n0,1\n", study=None, covariates=None, id=None)
     np.testing.assert_array_equal(data.x, [[1, 0], [np.nan, np.nan], [0, 1]])
@@ -127,7 +135,7 @@ def test_very_wide_lines(tmp_path):
         ("", "empty|no table"),
         ("id,batch,age,a\n", "no rows"),
         ("words\nalone\n", "no table"),
-        ("just some words\nand more\n", "columns are 'just"),
+        ("just some words\nand more\n", "Line 2 has 2 of the header's 3 cells"),
         ("body mass\n1.5\n2.5\n", "no table"),
         ("0.5,NA,2\n1.5,1,3\n", "header"),
         ("2 0 1\n1 1 0\n", "header"),

@@ -34,11 +34,6 @@ class BackedRows:
                 raise DataError("This AnnData is stored by columns, so its rows can't be streamed. Save it as CSR.")
 
     @classmethod
-    def of(cls, adata: Any, layer: str | None) -> Self:
-        """The rows of an AnnData in backed mode."""
-        return cls(Path(adata.filename), adata.obs, adata.var_names, layer)
-
-    @classmethod
     def open(cls, path: Path, layer: str | None) -> Self:
         """The rows of a file. AnnData's own backed mode would read every layer into memory."""
         import h5py

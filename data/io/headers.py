@@ -1,16 +1,20 @@
-"""Finding a text file's separator and header, from its first lines."""
+"""Finding a text file's separator and header, from its first lines.
+
+General sniffers don't suit here. DuckDB's takes the rows before a line with one cell too many for a title, and drops
+them. CleverCSV's is misled by titles, and finds no header.
+"""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from multistudy.data.columns import Names, loose
+from multistudy.data.columns import loose
 from multistudy.data.errors import DataError
+from multistudy.data.io.hints import Hints
 
 HEAD = 50  # lines in which to look for the header
 BLANKS = r"\s+"
@@ -22,8 +26,10 @@ DECIMAL = f"{POINT_DECIMAL}|{COMMA_DECIMAL}"
 
 
 class Header(NamedTuple):
+    """How to cut a file into columns."""
+
     separator: str
-    row: int
+    row: int  # the header's last
     names: list[str]
 
 
@@ -37,18 +43,6 @@ class Candidate(NamedTuple):
     first: int  # the header's line
     width: int
     rows: list[list[str]]  # from the header on
-
-
-class Hints(NamedTuple):
-    """What is known of the columns before they are read. Names that the file lacks are left for `Studies` to report."""
-
-    labels: list[Hashable]  # the study and the IDs, which mark the header
-    literal: list[Hashable]  # other columns to take exactly as written
-    terms: list[Hashable]  # covariates, or formulas of them
-    variables: Names
-    coded: bool  # whether the variables have a coding
-    ids: list[Hashable]  # the IDs alone
-    matrix: bool = False  # whether the first column names the rows
 
 
 def cut(lines: pd.Series, separator: str) -> Any:
@@ -71,6 +65,8 @@ def _candidate(lines: pd.Series, separator: str, wanted: set[str]) -> Candidate:
     filled = [sum(map(bool, row)) for row in rows]
     full = [i for i, row in enumerate(rows) if filled[i] > max(filled) / 2 and len(row) >= width - 1]
     named = [i for i in full if wanted <= set(map(loose, rows[i]))]
+    # A row of labels, such as each sample's batch, starts with the name that was asked for. The header is above it.
+    named = [i for i in named if i == full[0] or len(set(rows[i]) - {""}) > filled[i] / 2]
     first = min(named or full, default=0)
     worded = not all(re.fullmatch(WORDLESS, cell) for cell in rows[first])
     return Candidate(bool(named) and worded, worded, alike, separator, first, width, rows[first:])
@@ -87,8 +83,10 @@ def find_header(lines: pd.Series, hints: Hints, path: Path) -> Header:
         raise DataError(f"{path} starts with numbers, not with column names. Add a header row, with letters.")
     if len(names) == best.width - 1 and _has_row_names(best, loose(names[0]) in map(loose, hints.ids)):
         names = ["", *names]
+    # Under the names, Qualtrics writes each question's wording, and then a row of JSON.
+    extra = 2 if len(best.rows) > 2 and any(cell.startswith('{"ImportId"') for cell in best.rows[2]) else 0
     # Spare columns take stray separators at a row's end, which pandas would answer by shifting every column.
-    return Header(best.separator, best.first, names + [""] * (1 + max(map(len, best.rows)) - len(names)))
+    return Header(best.separator, best.first + extra, names + [""] * (1 + max(map(len, best.rows)) - len(names)))
 
 
 def _are_names(numbers: list[str], matrix: bool) -> bool:

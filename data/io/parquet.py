@@ -1,6 +1,5 @@
 """Parquet files, and folders of them."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,55 +9,130 @@ import pandas as pd
 
 from multistudy.data.columns import natural
 from multistudy.data.errors import DataError, listing
+from multistudy.data.io.hints import Hints
+from multistudy.data.sheets import is_default_index, numbered
 from multistudy.data.stored import chunk_rows, file_stamps
 
-NO_KEY = "__HIVE_DEFAULT_PARTITION__"  # names the subfolder of the rows without a label
+SUFFIXES = (".parquet", ".pq", ".parq")
+
+
+def read_parquet(path: Path, hints: Hints) -> pd.DataFrame:
+    """A file or a folder, in memory. The keys of subfolders become columns only if they have been given a role."""
+    if not path.is_dir():
+        table = pd.read_parquet(path)
+        return numbered(table) if is_default_index(table.index) else table
+    folder = ParquetRows(path)
+    unused = folder.annotations.difference(hints.named(folder.annotations), sort=False)
+    return folder.labels(list(folder.columns.drop(unused)))
 
 
 class ParquetRows:
-    """A Parquet file, or a folder of them. Subfolders named like `batch=a` give their rows that label."""
+    """A Parquet file, or a folder of them. Subfolders named like `batch=a` give their rows that label.
+
+    A file is open only while it is being read, as a folder may have more than a process can keep open.
+    """
 
     def __init__(self, path: Path) -> None:
-        from pyarrow.parquet import ParquetFile
+        self.keys = _parts(path.absolute())  # of each file, in the order of the rows
+        self.stamps = file_stamps(self.keys)
+        self.group_sizes: dict[Path, list[int]] = {}
+        indexes = []
+        names = {}
+        for part, keys in self.keys.items():
+            with _open(part) as file:
+                self.group_sizes[part] = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+                indexes.append(file.read([], use_pandas_metadata=True).to_pandas().index)
+                stored_index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+                names[part] = list(
+                    dict.fromkeys([*(n for n in file.schema_arrow.names if n not in stored_index), *keys])
+                )
 
-        names = sorted((file.relative_to(path) for file in path.glob("**/*.parquet")), key=natural)
-        names = [name for name in names if not any(part[0] in "._" for part in name.parts)]
-        if path.is_dir() and not names:
-            raise DataError(f"{path} has no .parquet files.")
-        paths = [path / name for name in names] or [path]
-        # A buffer makes Arrow read a page at a time, however large the file's row groups are.
-        self.files, self.stamps = (
-            [ParquetFile(p, buffer_size=2**16, pre_buffer=False) for p in paths],
-            file_stamps(paths),
-        )
-        self.keys = [dict(re.findall(r"([^/=]+)=([^/]*)/", name.as_posix())) for name in names] or [{}]
-        stored = [[*file.schema_arrow.names, *keys] for file, keys in zip(self.files, self.keys, strict=True)]
-        common = set(stored[0]).intersection(*stored)
-        for file, own in zip(paths, stored, strict=True):
-            if odd := [name for name in own if name not in common and not name.startswith("__index_level")]:
-                raise DataError(f"{file} has the columns {listing(odd)}, which others lack. Give all files the same.")
-        index = (self.files[0].schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        self.index = [name for name in index if isinstance(name, str) and name in common]
-        self.columns = pd.Index([name for name in stored[0] if name in common])
-        self.annotations = pd.Index([*self.index, *self.keys[0]])
+        first, *others = names.values()
+        common = set(first).intersection(*others)
+        for part, own in names.items():
+            if odd := [name for name in own if name not in common]:
+                raise DataError(f"{part} has the columns {listing(odd)}, which others lack. Give all files the same.")
+        self.index = _row_labels(indexes)
+        self.index_columns: list[Any] = [name for name in self.index.names if name not in (None, "row", *first)]
+        self.columns = pd.Index([*first, *self.index_columns])
+        self.annotations = pd.Index([*self.index_columns, *next(iter(self.keys.values()))])
 
     def labels(self, columns: Sequence[Any]) -> pd.DataFrame:
-        def part(file: Any, keys: dict[str, str]) -> pd.DataFrame:
-            named = {key: None if text == NO_KEY else unquote(text) for key, text in keys.items() if key in names}
-            table = file.read([name for name in names if name not in keys])
-            return table.to_pandas(ignore_metadata=True).assign(**named)
-
-        names = list(dict.fromkeys([*self.index, *columns]))
-        frame = pd.concat(map(part, self.files, self.keys))
-        frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-        return frame.set_index(self.index, drop=False) if self.index else frame
+        """A few whole columns."""
+        frames = []
+        for part, keys in self.keys.items():
+            with _open(part) as file:
+                table = file.read([name for name in columns if name not in [*keys, *self.index_columns]])
+            frame = table.to_pandas(ignore_metadata=True).reindex(pd.RangeIndex(sum(self.group_sizes[part])))
+            frames.append(frame.assign(**{key: label for key, label in keys.items() if key in columns}))
+        frame = pd.concat([frame for frame in frames if len(frame)] or frames).set_axis(self.index)
+        return frame.assign(
+            **{name: self.index.get_level_values(name) for name in self.index_columns if name in columns}
+        )
 
     def batches(self, columns: Sequence[Any], start: int, stop: int) -> Iterator[tuple[int, pd.DataFrame]]:
+        """Chunks that cover the rows from `start` to `stop`, each with its first row's position."""
         end = 0
-        for file, group in ((own, i) for own in self.files for i in range(own.num_row_groups)):
-            first, end = end, end + file.metadata.row_group(group).num_rows
-            if first < stop and end > start:
-                for batch in file.iter_batches(chunk_rows(len(columns)), [group], list(columns)):
+        for part, sizes in self.group_sizes.items():
+            groups = []
+            first = end
+            for group, size in enumerate(sizes):
+                if end + size <= start:
+                    first += size
+                elif end < stop:
+                    groups.append(group)
+                end += size
+            if not groups:
+                continue
+            with _open(part) as file:
+                for batch in (
+                    b for g in groups for b in file.iter_batches(chunk_rows(len(columns)), [g], list(columns))
+                ):
                     if first < stop and first + len(batch) > start:
                         yield first, batch.to_pandas(ignore_metadata=True)[columns]
                     first += len(batch)
+
+
+def _open(path: Path) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    # A buffer makes Arrow read a page at a time, however large the file's row groups are.
+    return ParquetFile(path, buffer_size=2**16, pre_buffer=False)
+
+
+def _parts(path: Path) -> dict[Path, dict[str, str | None]]:
+    """The files of a data set, with `part-2` before `part-10`, and the labels that each gets from its subfolders."""
+    if not path.is_dir():
+        return {path: {}}
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    # With a schema given, Arrow lists the files and opens none. It skips names that start with a dot or an underscore.
+    files = [name for name in ds.dataset(path, pa.schema([]), "parquet").files if _is_parquet(Path(name))]
+    if not files:
+        raise DataError(f"{path} has no Parquet files.")
+    files.sort(key=natural)
+    # Arrow would make a number of the label "007", so each key is declared to be text.
+    folders = {name: f"{Path(name).parent.relative_to(path).as_posix()}/" for name in files}
+    keys = [unquote(part.partition("=")[0]) for name in files for part in folders[name].split("/") if "=" in part]
+    keys = list(dict.fromkeys(keys))
+    partitioning = ds.HivePartitioning(pa.schema([(key, pa.string()) for key in keys]))
+    return {
+        Path(name): dict.fromkeys(keys) | ds.get_partition_keys(partitioning.parse(folders[name])) for name in files
+    }
+
+
+def _is_parquet(path: Path) -> bool:
+    """By its name, so that a damaged part is reported and not skipped; or by its start, as Hive's have no suffix."""
+    with path.open("rb") as file:
+        return path.suffix.lower() in SUFFIXES or file.read(4) == b"PAR1"
+
+
+def _row_labels(indexes: list[pd.Index]) -> pd.Index:
+    """The files' own labels of their rows, if they all have some; or else the numbers from 1."""
+    filled = [index for index in indexes if len(index)] or indexes
+    whole = filled[0].append(filled[1:])
+    alike = all(index.names == filled[0].names and not is_default_index(index) for index in filled)
+    # Parts that pandas cut from one table carry its row numbers, which name nothing.
+    leftover = len(filled) > 1 and whole.name is None and whole.dtype.kind == "i" and whole.min() == 0
+    return whole if alike and not leftover else pd.RangeIndex(1, len(whole) + 1, name="row")
