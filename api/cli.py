@@ -2,21 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 import multistudy as ms
+from multistudy.console import Show, echo, running
 
 if TYPE_CHECKING:
     from multistudy.data import Studies
+    from multistudy.results_folder import ResultsFolder
 
 app = typer.Typer(
     help="Bayesian analysis of several studies at once.",
@@ -27,6 +25,8 @@ app = typer.Typer(
 
 
 class Model(StrEnum):
+    """The models, as the command names them."""
+
     REGRESSION = "factor-regression"
     MULTI_STUDY = "multi-study-factors"
     ISING = "multi-ising"
@@ -50,9 +50,13 @@ def _fitting(text: str, metavar: str | None = None) -> Any:
 Out = Annotated[Path, typer.Option(help="The folder for the tables and report.html.", metavar="DIR")]
 Columns = list[str] | None
 Files = Annotated[
-    list[Path], typer.Argument(help="CSV, TSV, Excel, Parquet or AnnData: one file, or one for each study.")
+    list[Path],
+    typer.Argument(help="CSV, TSV, Excel, Parquet, AnnData, SPSS, Stata or SAS: one file, or one for each study."),
 ]
-Samples = Annotated[Path | None, _data("A sample sheet. The data are then a matrix, either way round.", "FILE")]
+Samples = Annotated[
+    list[Path] | None,
+    _data("A sample sheet; repeat it for one for each study. The data are then a matrix, either way round.", "FILE"),
+]
 Sheet = Annotated[str | None, _data("The sheet to read from a workbook.", "NAME")]
 Encoding = Annotated[str, _data("A text file's encoding.")]
 
@@ -72,12 +76,19 @@ def fit(
     ignore: Annotated[Columns, _data("Columns to leave out.", "A,B")] = None,
     variables: Annotated[Columns, _data("Columns to model; by default, all the others.", "A,B")] = None,
     categorical: Annotated[Columns, _data("Covariates whose numbers are categories.", "A,B")] = None,
-    coding: Annotated[Columns, _data("What each answer stands for; nothing means missing.", "1=1,2=0,9=")] = None,
-    transform: Annotated[str | None, _data("For counts and skewed amounts.", "log1p")] = None,
+    numeric: Annotated[Columns, _data("Covariates whose few whole numbers are no categories.", "A,B")] = None,
+    coding: Annotated[
+        Columns, _data("What each answer stands for. 9= makes 9 missing, and =0 makes an empty cell 0.", "1=1,2=0,9=")
+    ] = None,
+    missing: Annotated[
+        Columns, _data("Values that mean missing; by column, as in age=999; or none, if all are real.", "-99,999")
+    ] = None,
+    transform: Annotated[str | None, _data("log for amounts, or log1p for counts.", "NAME")] = None,
     drop_unlabelled: Annotated[
         bool, typer.Option("--drop-unlabelled", help="Drop rows with no study or covariate.", rich_help_panel="Data")
     ] = False,
     samples: Samples = None,
+    samples_in: Annotated[str | None, _data("rows or columns, for tables with no sample sheet.", "AXIS")] = None,
     sheet: Sheet = None,
     layer: Annotated[str | None, _data("The layer to read from an AnnData file.", "NAME")] = None,
     encoding: Encoding = "utf-8-sig",
@@ -102,32 +113,42 @@ def fit(
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if foreign := settings.keys() - MODELS[model][1]:
         raise typer.BadParameter(f"{model} takes no --{min(foreign)}.")
-    with _progress() as show:
-        from multistudy.data.answers import binary
-        from multistudy.data.scaling import learn_scaling
-        from multistudy.output import prepare
+    keywords: dict[str, Any] = {
+        "covariates": _split(covariates),
+        "remove": _split(remove),
+        "reference": reference,
+        "id": id,
+        "ignore": _split(ignore),
+        "variables": _split(variables),
+        "categorical": _split(categorical),
+        "numeric": _split(numeric),
+        "coding": _coding(coding),
+        "missing": _missing(missing),
+        "transform": transform,
+        "drop_unlabelled": drop_unlabelled,
+        "samples": samples or None,
+        "samples_in": samples_in,
+        "sheet": sheet,
+        "layer": layer,
+        "encoding": encoding,
+    }
+    engine: dict[str, Any] = {"method": method, "seed": seed, "max_iterations": max_iterations}
+    engine |= {"chains": chains, "draws": draws, "warmup": warmup}
+    with running() as show:
+        from multistudy.results_folder import ResultsFolder
 
         show(f"Reading {', '.join(map(str, files))}")
-        lists = {"covariates": covariates, "remove": remove, "variables": variables, "ignore": ignore}
-        roles: dict[str, Any] = {role: _split(names) for role, names in (lists | {"categorical": categorical}).items()}
-        roles |= {"coding": _coding(coding), "transform": transform, "drop_unlabelled": drop_unlabelled}
-        roles |= {"samples": samples, "sheet": sheet, "layer": layer, "encoding": encoding, "reference": reference}
-        data = ms.read(files, study, id=id, **roles)
-        # The fit repeats these quick checks. Here, their errors need not wait for JAX.
-        if model is not Model.ISING:
-            learn_scaling(data)
-        elif not (data.design.shape[1] or data.transform.name):
-            binary(data.x, data.variables)
-        prepare(out, [*files, *filter(None, [samples])])
-        engine: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations, "chains": chains}
-        engine |= {"method": method, "draws": draws, "warmup": warmup}
-        text = _run(getattr(ms, MODELS[model][0])(**settings), data, out, show, **engine)
-    typer.echo(text)
+        data = ms.read(files, study, **keywords)
+        _check_early(model, data)
+        folder = ResultsFolder(out)
+        folder.prepare([*files, *(samples or ())])
+        text = _run(getattr(ms, MODELS[model][0])(**settings), data, folder, show, **engine)
+    echo(text)
 
 
 @app.command()
 def apply(
-    saved: Annotated[Path, typer.Argument(metavar="FIT", exists=True, help="A fit.nc that `fit` wrote.")],
+    saved: Annotated[Path, typer.Argument(metavar="FIT", exists=True, help="A model.nc or fit.nc that `fit` wrote.")],
     files: Files,
     out: Out,
     id: Annotated[str | None, _data("The column that names the rows, if not the fit's.", "COL")] = None,
@@ -137,25 +158,28 @@ def apply(
     encoding: Encoding = "utf-8-sig",
 ) -> None:
     """Score and correct new rows with a saved fit, even those of a batch that it never saw."""
-    with _progress() as show:
+    with running() as show:
         from multistudy.data.io.files import read_like
-        from multistudy.output import prepare, write_results
+        from multistudy.results_folder import REPORT, ResultsFolder, write_table
 
-        if (out / "fit.nc").exists():
-            raise ValueError(f"{out} holds a fit and its results. Choose another output folder.")
-        prepare(out, [*files, *filter(None, [samples])])
+        folder = ResultsFolder(out)
+        folder.prepare([saved, *files, *(samples or ())], saves_fit=False)
         show(f"Loading {saved}")
         _use_cache()
-        result = ms.load(saved)
-        rows = read_like(result.data, files, samples, sheet, encoding, id=id, ignore=_split(ignore))
+        fitted = ms.load(saved)
+        rows = read_like(fitted.data, files, samples or None, sheet, encoding, id, _split(ignore))
         show(f"Applying it to {len(rows.x):,} rows")
-        from multistudy.describing import describe_rows
-        from multistudy.diagnostics.page import render
+        from multistudy.diagnostics.report.page import render
+        from multistudy.diagnostics.summary import describe_rows
 
-        description = describe_rows(result, rows)
-        tables = result.row_tables(rows) | {"log_density": result.log_density(rows).to_frame()}
-        names = write_results(out, tables, render(description.title, description.facts, description.notes, [], ""))
-    typer.echo(f"{description}\n\nWritten to {out}: {', '.join(names)}")
+        description = describe_rows(fitted._result, fitted._describe().title, rows)
+        tables = fitted._row_tables(rows)
+        page = render(description.title, description.facts, description.notes, [], "")
+        with folder.replacing() as scratch:
+            for name, table in tables.items():
+                write_table(table, scratch / f"{name}.csv")
+            (scratch / REPORT).write_text(page, encoding="utf-8")
+    echo("\n".join([f"{description}\n", f"Written to {out}: {', '.join(folder.written)}", *folder.notes]))
 
 
 @app.command()
@@ -168,39 +192,69 @@ def compare(
     seed: Annotated[int, typer.Option(help="For the folds.")] = 0,
 ) -> None:
     """Rank saved fits by how well they predict rows that they haven't seen."""
-    with _progress() as show:
+    with running() as show:
         show("Loading the fits")
         _use_cache()
         table = ms.compare({str(path): ms.load(path) for path in saved}, method, folds, seed, show)
     shown = table[["rank", "elpd", "se", "elpd_diff", "dse", "weight", "method"]]
-    typer.echo(f"{shown.to_string(float_format='{:,.2f}'.format)}\n\n{table.attrs['reason']}")
-    typer.echo("A higher elpd is better. An elpd_diff within about two dse of zero is no clear difference.")
+    echo(f"{shown.to_string(float_format='{:,.2f}'.format)}\n\n{table.attrs['reason']}")
+    echo("A higher elpd is better. An elpd_diff within about two dse of zero is no clear difference.")
 
 
 @app.command()
 def demo(out: Out = Path("multistudy-demo")) -> None:
     """Correct the batches of a small bladder cancer study, and write the results."""
-    with _progress() as show:
-        from multistudy.output import prepare
+    with running() as show:
+        from multistudy.results_folder import ResultsFolder
 
-        prepare(out)
-        text = _run(ms.FactorRegression(), ms.datasets.bladder(), out, show, ms.datasets.BLADDER_CREDIT)
-    typer.echo(f"{text}\n{ms.datasets.BLADDER_CREDIT}")
+        folder = ResultsFolder(out)
+        folder.prepare()
+        text = _run(ms.FactorRegression(), ms.datasets.bladder(), folder, show, ms.datasets.BLADDER_CREDIT)
+    echo(f"{text}\n{ms.datasets.BLADDER_CREDIT}")
 
 
 def _split(options: Columns) -> Columns:
-    return options and [name.strip() for option in options for name in option.split(",") if name.strip()]
+    """The items of an option that may be repeated, and may hold a list with commas."""
+    if not options:
+        return None
+    return [name.strip() for option in options for name in option.split(",") if name.strip()]
 
 
 def _coding(options: Columns) -> dict[str, str | None]:
-    pairs = [pair.rpartition("=") for pair in _split(options) or ()]
-    coding = {answer.strip(): code.strip() or None for answer, _, code in pairs}
-    if "" in coding or len(coding) < len(pairs):
+    """The keyword `coding`, from items like 2=0."""
+    items = [item.rpartition("=") for item in _split(options) or ()]
+    coding = {answer.strip(): code.strip() or None for answer, equals, code in items if equals}
+    if len(coding) < len(items):
         raise typer.BadParameter("--coding takes ANSWER=NUMBER once for each answer, as in 1=1,2=0,9=")
     return coding
 
 
+def _missing(options: Columns) -> list[str] | dict[str, list[str]] | None:
+    """The keyword `missing`, from items like -99, or like age=999, or from the word none."""
+    items = _split(options)
+    if items is None or not any("=" in item for item in items):
+        return [] if items == ["none"] else items
+    by_column: dict[str, list[str]] = {}
+    for column, equals, code in (item.rpartition("=") for item in items):
+        if not equals:
+            raise typer.BadParameter("--missing takes either values, as in -99,999, or COLUMN=VALUE for every one.")
+        by_column.setdefault(column.strip(), []).append(code)
+    return by_column
+
+
+def _check_early(model: Model, data: "Studies") -> None:
+    """Run the quick checks that the fit will repeat, so that their errors need not wait for JAX's import."""
+    from multistudy.data.answers import binary
+    from multistudy.data.scaling import learn_scaling
+
+    if model is not Model.ISING:
+        learn_scaling(data)
+    elif not (data.design.shape[1] or data.transform.name):
+        binary(data.x, data.variables)
+
+
 def _use_cache() -> None:
+    """Keep compiled code between runs."""
     import jax
     from platformdirs import user_cache_path
 
@@ -209,36 +263,27 @@ def _use_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def _run(model: Any, data: "Studies", out: Path, show: Callable[..., None], credit: str = "", **options: Any) -> str:
-    from multistudy.output import write_results
+def _run(model: Any, data: "Studies", folder: "ResultsFolder", show: Show, credit: str = "", **options: Any) -> str:
+    """Fit the `model` and write its results. Returns the text to print."""
+    from multistudy.results_folder import FIT, MODEL, REPORT, write_table
 
     _use_cache()
     show(f"Fitting {len(data.x):,} rows × {len(data.variables):,} variables")
     with warnings.catch_warnings(action="ignore", category=ms.ConvergenceWarning):  # the summary says so
-        result = ms.fit(model, data, progress=lambda line: show(line, stage=False), **options)
+        fitted = ms.fit(model, data, progress=lambda line: show(line, stage=False), **options)
     show("Checking the fit, and writing the tables and the report")
-    from multistudy.report import page
 
-    tables = result.tables() | {"checks": result.check()}
-    report, *names = write_results(out, tables, page(result, credit), partial(result.save, draws=False))
-    return f"{result.summary()}\n\nOpen {out / report}\nBeside it: {', '.join(names)}"
+    def save(scratch: Path) -> None:
+        fitted.save(scratch / FIT, draws=False)
+        fitted.save(scratch / MODEL, draws=False, rows=False)
 
-
-@contextmanager
-def _progress() -> Iterator[Callable[..., None]]:
-    """Show progress on standard error, and end on a message, not a traceback, if the input is at fault."""
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    try:
-        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task("Starting")
-
-            def show(text: str, stage: bool = True) -> None:
-                progress.update(task, description=text)
-                if stage and not console.is_terminal:
-                    console.print(text)
-
-            yield show
-    except (ValueError, OSError, MemoryError) as error:
-        console.print(f"Error: {error}")
-        raise typer.Exit(1) from error
+    # Saving fits what `log_density` will need, which can go on beside the drawing of the report.
+    with folder.replacing() as scratch, ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(save, scratch)
+        tables = fitted._tables() | {"checks": fitted.check()}
+        for name, table in tables.items():
+            write_table(table, scratch / f"{name}.csv")
+        fitted.report(scratch / REPORT, credit)
+        saving.result()
+    beside = ", ".join(name for name in folder.written if name != REPORT)
+    return "\n".join([f"{fitted.summary()}\n", f"Open {folder.path / REPORT}", f"Beside it: {beside}", *folder.notes])

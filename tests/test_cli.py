@@ -3,19 +3,22 @@
 import os
 import subprocess
 import sys
+from inspect import signature
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from graphs import trees
+from typer.testing import CliRunner
 from workloads import studies
 
 import multistudy as ms
-from multistudy import output
+from multistudy import cli
 
 FRAME = studies(np.random.default_rng(0), [80, 90], variables=20, shared=2, specific=1, terms=1).frame
 FRAME = FRAME.rename(columns={"x0": "=1+1", "x1": "<b>$\\x$"}).assign(id=[f"{i:03}" for i in range(170)])
-FRAME["study"] = FRAME["study"].map({0: "<script>", 1: "@home"})
+FRAME["study"] = FRAME["study"].map({0: "<script>", 1: "@homeα"})
 ARGUMENTS = ["table.csv", "--study", "study", "--covariates", "v0", "--id", "id", "--out", "out"]
 
 
@@ -27,9 +30,10 @@ def run(tmp_path):
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
     }
 
-    def command(*arguments):
+    def command(*arguments, encoding="utf-8"):
         line = [sys.executable, "-m", "multistudy", *arguments]
-        return subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        settings = environment | {"PYTHONIOENCODING": encoding}
+        return subprocess.run(line, cwd=tmp_path, env=settings, capture_output=True, encoding=encoding)
 
     return command
 
@@ -46,8 +50,9 @@ def test_demo(run, tmp_path):
 
 
 def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
-    done = run("fit", "multi-study-factors", *ARGUMENTS)
+    done = run("fit", "multi-study-factors", *ARGUMENTS, encoding="cp1252")
     assert done.returncode == 0, done.stderr
+    assert "@home\\u03b1" in done.stdout
     expected = ms.fit(ms.MultiStudyFactors(), ms.Studies(FRAME, "study", "v0", id="id"))
     for name, table in {
         "loadings": expected.loadings,
@@ -56,26 +61,30 @@ def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
     }.items():
         np.testing.assert_allclose(pd.read_csv(tmp_path / f"out/{name}.csv", index_col=0), table, atol=1e-6)
     assert (tmp_path / "out/corrected.csv").read_text().startswith('"id","\'=1+1",')
-    assert '\n"\'@home","\'=1+1",' in (tmp_path / "out/specific_loadings.csv").read_text()
+    assert '\n"\'@homeα","\'=1+1",' in (tmp_path / "out/specific_loadings.csv").read_text("utf-8")
     assert '\n"007",' in (tmp_path / "out/scores.csv").read_text()
     page = (tmp_path / "out/report.html").read_text()
     assert "Study-specific loadings" in page
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
 
-    new = FRAME.iloc[60:100, ::-1].replace({"@home": "unseen"})
+    new = FRAME.iloc[60:100, ::-1].replace({"@homeα": "unseen"})
     new.to_csv(tmp_path / "new.csv", sep=";", decimal=",", index=False)
-    done = run("apply", "out/fit.nc", "new.csv", "--out", "applied")
+    done = run("apply", "out/model.nc", "new.csv", "--out", "applied")
     assert "New         unseen (20 rows)" in done.stdout, done.stderr
     np.testing.assert_allclose(
         pd.read_csv(tmp_path / "applied/corrected.csv", index_col=0), expected.corrected(new), atol=1e-4
     )
     assert "holds a fit" in run("apply", "out/fit.nc", "new.csv", "--out", "out").stderr
 
+    assert not len(ms.load(tmp_path / "out/model.nc").data.index)
+
     (tmp_path / "out/edges.csv").write_text("mine")
+    (tmp_path / "out/scores.csv").write_text("edited")
     assert run("fit", "factor-regression", *ARGUMENTS, "--factors", "0").returncode == 0
     assert not (tmp_path / "out/specific_loadings.csv").exists()
     assert (tmp_path / "out/edges.csv").read_text() == "mine"
+    assert (tmp_path / "out/kept-1/scores.csv").read_text() == "edited"
 
 
 def test_compare_ranks_saved_fits(run, tmp_path):
@@ -116,6 +125,8 @@ def test_multi_ising_with_a_coding(run, tmp_path):
     ("extra", "message"),
     [
         (["--ignore", "nothing"], "no ignored column 'nothing'"),
+        (["--ignore", "chr1:100:A:G [red]"], "'chr1:100:A:G [red]'"),
+        (["--missing", "9,age=999"], "COLUMN=VALUE"),
         (["--prior", "horseshoe"], "one of mom"),
         (["--coding", "1=1,1=0"], "ANSWER=NUMBER"),
         (["--shared", "2"], "takes no"),
@@ -129,17 +140,34 @@ def test_faults_end_with_a_message(run, extra, message):
     assert "Traceback" not in done.stderr
 
 
-def test_other_peoples_files_are_not_replaced(tmp_path):
-    (tmp_path / "scores.csv").write_text("mine")
-    with pytest.raises(ms.DataError, match="but no earlier report"):
-        output.prepare(tmp_path)
-    with pytest.raises(ms.DataError, match="replace the input"):
-        output.prepare(tmp_path, [tmp_path / "scores.csv"])
+@pytest.mark.parametrize(
+    ("options", "keywords"),
+    [
+        ("--coding 1=1,=0,9=", {"coding": {"1": "1", "": "0", "9": None}}),
+        ("--missing -99,999", {"missing": ["-99", "999"]}),
+        ("--missing age=999,age=998 --missing bmi=", {"missing": {"age": ["999", "998"], "bmi": [""]}}),
+        ("--missing none", {"missing": []}),
+        ("--samples-in columns --numeric dose", {"samples_in": "columns", "numeric": ["dose"], "missing": None}),
+        ("--samples a.csv --samples b.csv", {"samples": [Path("a.csv"), Path("b.csv")]}),
+    ],
+)
+def test_options_become_the_librarys_keywords(options, keywords, monkeypatch):
+    given = {}
+
+    def read(files, study, **keywords):
+        given.update(keywords)
+        raise ms.DataError("That is all.")
+
+    monkeypatch.setattr(ms, "read", read)
+    CliRunner().invoke(cli.app, ["fit", "multi-ising", "table.csv", "--out", "out", *options.split()])
+    assert {name: given[name] for name in keywords} == keywords
 
 
-def test_a_failed_write_leaves_earlier_output_whole(tmp_path):
-    (tmp_path / "scores.csv").write_text("earlier")
-    with pytest.raises(KeyboardInterrupt), output.staged(tmp_path) as scratch:
-        (scratch / "scores.csv").write_text("half")
-        raise KeyboardInterrupt
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("scores.csv", "earlier")]
+def test_every_keyword_of_a_table_is_an_option():
+    assert set(signature(ms.Studies).parameters) - {"frame"} <= set(signature(cli.fit).parameters)
+
+
+@pytest.mark.parametrize("command", ["fit", "apply", "compare", "demo"])
+def test_help(command):
+    done = CliRunner().invoke(cli.app, [command, "--help"])
+    assert (done.exit_code, "Usage" in done.output) == (0, True)
