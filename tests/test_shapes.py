@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 from workloads import bands
@@ -86,8 +86,8 @@ def test_one_file_per_study_is_matched_by_name(tmp_path):
     assert (list(data.studies), list(data.variables)) == (["north", "south"], ["TP53", "1-Mar", "b", "c"])
     assert list(data.index) == ["north:1", "north:2", "south:1", "south:2"]
     np.testing.assert_array_equal(data.x[1:3] * 8, [[3, 4, 5, np.nan], [6, 7, np.nan, 8]])
-    with pytest.raises(ms.DataError, match=r"In .*south.tsv: The table has no covariate column 'b'"):
-        ms.read({"a": first, "b": second}, covariates="b")
+    with pytest.raises(ms.DataError, match=r"In .*west.csv: Can't read"):
+        ms.read({"a": first, "b": tmp_path / "west.csv"})
     GENES.assign(c=0).to_csv(tmp_path / "east.csv")
     assert read_like(data, tmp_path / "east.csv", None, None, "utf-8").sizes["east"] == 4
     with pytest.raises(ms.DataError, match="no study column 'btch', but there is a column 'batch'"):
@@ -155,6 +155,34 @@ def test_a_cross_validated_pipeline_gets_the_studies_as_metadata():
     assert scores.mean() > 0.8
     with pytest.raises(ValueError, match="both fit and transform"):
         FactorTransformer().fit(WORK.x, **metadata).transform(WORK.x)
+
+
+def test_the_transformer_matches_columns_by_name():
+    x = pd.DataFrame(WORK.x).add_prefix("g")
+    covariates = pd.DataFrame({"dose": WORK.covariates[:, 0], "age": np.random.default_rng(0).uniform(20, 80, 200)})
+    transformer = FactorTransformer()
+    expected = transformer.fit_transform(x, study=WORK.study, covariates=covariates)
+    for other in covariates[["age", "dose"]], covariates.assign(note="x").iloc[:, ::-1], covariates.to_numpy():
+        np.testing.assert_array_equal(transformer.transform(x.iloc[:, ::-1], WORK.study, other), expected)
+    with pytest.raises(ValueError, match="no covariate column 'age'"):
+        transformer.transform(x, WORK.study, covariates.rename(columns={"age": "weight"}))
+    with pytest.raises(ValueError, match="as many `covariates`"):
+        transformer.transform(x, WORK.study)
+
+
+def test_a_grid_search_sets_the_models_fields():
+    model = ms.FactorRegression(ms.SpikeSlabPrior())
+    changed = FactorTransformer(model).set_params(model__factors=2, model__prior__a=3.0, seed=1)
+    assert changed.model == ms.FactorRegression(ms.SpikeSlabPrior(a=3.0), 2)
+    assert changed.get_params()["model__prior__a"] == 3
+    with pytest.raises(ValueError, match="Invalid parameter 'factor'"):
+        changed.set_params(model__factor=2)
+
+    def columns(transformer, x, y=None):
+        return transformer.transform(x).shape[1]
+
+    search = GridSearchCV(FactorTransformer(), {"model__factors": [0, 2]}, scoring=columns, cv=2, refit=False)
+    assert search.fit(WORK.x).cv_results_["mean_test_score"].tolist() == [0, 2]
 
 
 @pytest.mark.parametrize("output", ["scores", "corrected"])
