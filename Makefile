@@ -4,22 +4,34 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCE := api data diagnostics inference models
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings editable_mode=strict --editable
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+LOWEST ?= .venv-lowest
 
 # The examples' helpers serve the benchmarks too.
 RUN := PYTHONPATH=benchmarks:examples $(BIN)/python
 BENCHMARKS := $(addprefix bench-,speed real startup growth sampling accuracy intervals heldout batches choice graphs)
 PAPERS := $(addprefix paper-,loadings regression networks survival)
 
-.PHONY: demo test test-long lint examples papers bench install extras bench-gpu $(BENCHMARKS) $(PAPERS)
+.PHONY: demo test test-ci test-long test-lowest lint examples papers bench install extras bench-gpu $(BENCHMARKS) $(PAPERS)
 
 demo: install
 	$(BIN)/multistudy demo
 
 test: install
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 5
+	$(PYTEST) --dist loadfile --durations 5
+
+test-ci: install
+	$(PYTEST) -m ci
 
 test-long: install
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m long
+	$(PYTEST) -m 'long or ci'
+
+# The quick tests, with the oldest release of each dependency that pyproject.toml allows. Those suit Python 3.11.
+test-lowest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -r pyproject.toml --extra test
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --no-deps --reinstall .
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
