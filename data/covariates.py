@@ -70,7 +70,7 @@ def _are_labels(values: pd.Series, study: pd.Series) -> bool:
     cells = pd.DataFrame({"value": values.to_numpy(), "study": pd.factorize(study)[0]}).dropna().value_counts()
     sizes = values.value_counts()
     if len(sizes) <= FEW:
-        return bool(cells.mean() >= 2)
+        return bool(cells.mean() > 1.2)
     numbered = values.min() in (0, 1) and values.max() <= 2 * len(sizes)
     nested = study.nunique() > 1 and len(cells) == len(sizes)
     alike = sizes.value_counts().max() > len(sizes) / 2

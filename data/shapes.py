@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from multistudy.data.columns import find, is_text, loose, match, parse, require_unique
+from multistudy.data.columns import find, loose, match, parse, require_unique
 from multistudy.data.errors import DataError, listing
 from multistudy.data.sheets import Sheet, as_text, counts_rows, is_default_index, join
 
@@ -134,11 +134,16 @@ def _beside(sheet: pd.DataFrame, matrix: pd.DataFrame, unmatched: pd.Index) -> G
 
 
 def with_row_names(table: pd.DataFrame) -> pd.DataFrame:
-    """A table whose index is its first column, if that holds words and the index only counts the rows."""
-    first = table.iloc[:, :1]
-    if counts_rows(table.index) and is_text(first)[0] and parse(first.iloc[:100, 0])[1].any():
-        return table.set_index(table.columns[0])
-    return table
+    """A table whose index is its first column, if the index only counts the rows and that column could name them.
+
+    Words could; and in a file, so could whole numbers that are all different, as those of genes are.
+    """
+    if not counts_rows(table.index):
+        return table
+    first = table.iloc[:, 0]
+    values, words = parse(first.iloc[:100])
+    is_numbered = table.index.name == "row" and is_default_index(table.index) and (values % 1 == 0).all()
+    return table.set_index(table.columns[0]) if words.any() or (is_numbered and first.is_unique) else table
 
 
 def _has_variables_in_rows(table: pd.DataFrame, variables: pd.Index | None) -> bool:
@@ -183,9 +188,9 @@ def _refuse_transposed(tables: Mapping[Hashable, pd.DataFrame], layout: Layout) 
 
 def _could_be_row_numbers(index: pd.Index) -> bool:
     """Whether labels are the row numbers of a table, perhaps filtered, unlike the sparse numbers of genes."""
-    if isinstance(index, pd.RangeIndex):
-        return True
-    return counts_rows(index) and max(map(int, as_text(index))) <= 10 * len(index)
+    if isinstance(index, pd.RangeIndex | pd.MultiIndex):
+        return isinstance(index, pd.RangeIndex)
+    return counts_rows(index.rename(None)) and max(map(int, as_text(index))) <= 10 * len(index)
 
 
 def _stacked(parts: dict[Hashable, Gathered], layout: Layout) -> Gathered:

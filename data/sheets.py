@@ -50,6 +50,8 @@ def join(matrix: pd.DataFrame, samples: Sheet, id: Hashable | None) -> tuple[pd.
     sheet = samples.frame
     candidates = _id_columns(sheet, id)
     matrix = _named_rows(matrix, pd.Index([label for ids in candidates for label in as_text(ids)]), id)
+    if id is None and _is_numbered_like_columns(sheet, matrix):
+        candidates.append(sheet.index.to_series())
     ids, across = _matching_ids(matrix, candidates)
     known = as_text(ids)
     if blank(ids).any():
@@ -135,7 +137,7 @@ def _matching_ids(matrix: pd.DataFrame, candidates: list[pd.Series]) -> tuple[pd
             f"The sheet's IDs, such as {listing(ids, 3)}, match {'both' if down else 'neither'} the matrix's rows "
             f"({listing(matrix.index, 3)}) {'and' if down else 'nor'} its columns ({listing(matrix.columns, 3)}). "
             "Name the sheet's column of IDs with `id`, and spell them alike: R puts an X before a number in a header. "
-            "An index that counts 0, 1, 2, … holds IDs only if it has a name."
+            "If the IDs are an index that counts 0, 1, 2, …, give it a name."
         )
     return ids, across
 
@@ -152,9 +154,22 @@ def _id_columns(sheet: pd.DataFrame, id: Hashable | None) -> list[pd.Series]:
         if (counted and i == 0) or not as_text(column).str.isdigit().all()
     ]
     # In a text file, an index of 1, 2, 3, … is what R leaves. Elsewhere someone put it there.
-    if is_default_index(sheet.index) or (sheet.index.name == "row" and _numbers_rows(sheet.index)):
-        return found
-    return [*found, sheet.index.to_series()]
+    doubtful = _numbers_rows(sheet.index) and (sheet.index.name == "row" or _has_rival_numbers(sheet))
+    return found if doubtful or is_default_index(sheet.index) else [*found, sheet.index.to_series()]
+
+
+def _has_rival_numbers(sheet: pd.DataFrame) -> bool:
+    """Whether a column numbers the sheet's rows otherwise than its index does, so that either might hold the IDs."""
+    index = as_text(sheet.index)
+    columns = (as_text(column) for _, column in sheet.items())
+    return any(labels.is_unique and labels.isin(index).mean() > 0.5 and not labels.equals(index) for labels in columns)
+
+
+def _is_numbered_like_columns(sheet: pd.DataFrame, matrix: pd.DataFrame) -> bool:
+    """Whether a sheet's index is pandas' own 0, 1, 2, …, but the matrix has a column that was given each such name."""
+    if not is_default_index(sheet.index) or sheet.index.name or is_default_index(matrix.columns):
+        return False
+    return set(as_text(sheet.index)) == set(as_text(matrix.columns)) and not _has_rival_numbers(sheet)
 
 
 def _named_rows(matrix: pd.DataFrame, known: pd.Index, id: Hashable | None) -> pd.DataFrame:

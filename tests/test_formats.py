@@ -62,6 +62,24 @@ def test_pandas_own_row_numbers_join_nothing():
         ms.Studies(GENES.reset_index(drop=True), "batch", samples=SHEET[["batch"]])
 
 
+def test_ids_from_zero_join_only_columns_that_were_so_named(tmp_path):
+    SHEET[["batch"]].to_parquet(tmp_path / "sheet.parquet")
+    GENES.reset_index(drop=True).T.to_csv(tmp_path / "matrix.csv")
+    assert_right(ms.read(tmp_path / "matrix.csv", "batch", samples=tmp_path / "sheet.parquet"), range(12))
+    with pytest.raises(ms.DataError, match="neither"):
+        ms.Studies(GENES.set_axis(range(1, 13)).T, "batch", samples=SHEET[["batch"]], drop_unlabelled=True)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_an_index_of_row_numbers_does_not_beat_a_column_of_numbered_ids(start):
+    ids = np.arange(start, start + 12)
+    sheet = SHEET[["batch"]].assign(number=ids)[::-1].set_axis(pd.RangeIndex(start, start + 12))
+    matrix = GENES.set_axis(ids.astype(str)).T
+    with pytest.raises(ms.DataError, match="with `id`"):
+        ms.Studies(matrix, "batch", samples=sheet)
+    assert_right(ms.Studies(matrix, "batch", id="number", samples=sheet), ids)
+
+
 def test_names_that_match_come_before_numbers_that_do():
     sheet = pd.concat([SHEET, SHEET.replace("s", "other", regex=True)]).set_axis(range(1, 25))
     matrix = pd.concat([GENES.T] * 6).set_axis(range(1, 25))
@@ -202,6 +220,18 @@ def test_comments_above_a_header(tmp_path, first):
     assert_right(ms.read(tmp_path / "table.csv", "batch", id=first))
 
 
+def test_ids_that_start_like_comments_are_rows(tmp_path):
+    ids = [f"#{i}" for i in range(11)] + ["last"]
+    TABLE.assign(sample=ids).rename(columns={"sample": "#id"}).to_csv(tmp_path / "table.csv", index=False)
+    assert_right(ms.read(tmp_path / "table.csv", "batch", id="#id"), ids)
+
+
+def test_files_that_each_number_their_rows_are_not_transposed(tmp_path):
+    for name in "AB":
+        GENES.set_axis(range(1, 13)).to_csv(tmp_path / f"{name}.csv", index_label="participant")
+    np.testing.assert_array_equal(ms.read([tmp_path / "A.csv", tmp_path / "B.csv"]).x, np.r_[X, X])
+
+
 def test_a_matrix_for_each_study_takes_sheets_in_any_form(tmp_path):
     parts = {"north": slice(0, 5), "south": slice(5, 12)}
     for name, rows in parts.items():
@@ -222,7 +252,8 @@ def test_sheets_with_the_same_ids_go_with_their_own_matrices():
 
 
 @pytest.mark.parametrize(
-    ("label", "names"), [(None, GENES.columns), ("gene", GENES.columns), (None, ["7157", "672", "1956", "4609"])]
+    ("label", "names"),
+    [(label, names) for label in (None, "gene") for names in (GENES.columns, ["7157", "672", "56", "460"])],
 )
 def test_tables_with_the_same_row_names_must_say_which_way_round_they_are(tmp_path, label, names):
     files = [tmp_path / "A.csv", tmp_path / "B.csv"]

@@ -93,7 +93,7 @@ def test_one_file_per_study_is_matched_by_name(tmp_path):
     with pytest.raises(ms.DataError, match="no study column 'btch', but there is a column 'batch'"):
         ms.Studies({"a": TABLE, "b": TABLE}, "btch")
     with pytest.raises(ms.DataError, match="shares no variable"):
-        ms.Studies({"a": GENES, "b": GENES.add_prefix("other")})
+        ms.Studies({"a": GENES[:2], "b": GENES[2:].add_prefix("other")})
 
 
 def test_a_workbook_with_a_title_and_several_sheets(tmp_path):

@@ -71,16 +71,16 @@ def _with_line_feeds(source: Source) -> Source:
 def _without_comments(source: Source) -> tuple[Source, int]:
     """The text with its comments emptied, and the line from which to look for the header.
 
-    In a file that starts with "!", as GEO's do, all such lines are comments. Lines with "#" count only at the top,
-    and the last of them may be the header, as in "#OTU ID".
+    In a file that starts with "!", as GEO's do, all such lines are comments. Lines with "#" count only at the top. The
+    last of them may be the header, as in "#OTU ID", and a few like "#1" may be rows, so those are left.
     """
     head = _lines(source, HEAD)
     if head[:1].str.startswith("!").any():
         lines = _lines(source)
         comments = lines.str.startswith("!").to_numpy(bool)
-    elif len(head) > 1 and head[:2].str.startswith("#").all():
+    elif head[:2].str.match(r"#[ #\n]").sum() == 2 or head.str.startswith("#").sum() == HEAD:
         lines = _lines(source)
-        run = lines.str.startswith("#").to_numpy(bool).argmin()  # zero if every line starts so, as IDs may
+        run = lines.str.match(r"#|\s*$").to_numpy(bool).argmin()  # zero if every line starts so, as IDs may
         comments = np.arange(len(lines)) < run - 1
     else:
         return source, 0

@@ -180,7 +180,8 @@ class _Reader(NamedTuple):
         if not _is_path(samples):
             return samples
         taken = self.sheet if Path(samples) == matrix else None  # both may be in one workbook
-        return _read_file(Path(samples), self.hints._replace(variables=[], answers=()), None, self.encoding, taken)
+        hints = self.hints._replace(variables=[], answers=(), sample_sheet=True)
+        return _read_file(Path(samples), hints, None, self.encoding, taken)
 
     def _matrix_hints(self, sheets: Any) -> Hints:
         """For a table whose first column names its rows. Without sample `sheets`, some of its rows may be labels."""

@@ -22,6 +22,7 @@ class Hints(NamedTuple):
     missing: Collection[Any] = ()  # the declared missing codes, of any column
     as_text: bool = False  # whether any column may hold labels, so that none is parsed as numbers yet
     matrix: bool = False  # whether the first column names the rows
+    sample_sheet: bool = False  # whether the file is one, so that even an index of 0, 1, 2, … may hold IDs
 
     @property
     def codes_blanks(self) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 
 from multistudy.data.columns import natural
@@ -20,7 +21,7 @@ def read_parquet(path: Path, hints: Hints) -> pd.DataFrame:
     """A file or a folder, in memory. The keys of subfolders become columns only if they have been given a role."""
     if not path.is_dir():
         table = pd.read_parquet(path)
-        return numbered(table) if is_default_index(table.index) else table
+        return numbered(table) if is_default_index(table.index) and not hints.sample_sheet else table
     folder = ParquetRows(path)
     unused = folder.annotations.difference(hints.named(folder.annotations), sort=False)
     return folder.labels(list(folder.columns.drop(unused)))
@@ -43,9 +44,8 @@ class ParquetRows:
                 self.group_sizes[part] = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
                 indexes.append(file.read([], use_pandas_metadata=True).to_pandas().index)
                 stored_index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-                names[part] = list(
-                    dict.fromkeys([*(n for n in file.schema_arrow.names if n not in stored_index), *keys])
-                )
+                own = [name for name in file.schema_arrow.names if name not in stored_index and name not in keys]
+            names[part] = [*own, *keys]
 
         first, *others = names.values()
         common = set(first).intersection(*others)
@@ -60,37 +60,42 @@ class ParquetRows:
     def labels(self, columns: Sequence[Any]) -> pd.DataFrame:
         """A few whole columns."""
         frames = []
-        for part, keys in self.keys.items():
+        for part, sizes in self.group_sizes.items():
             with _open(part) as file:
-                table = file.read([name for name in columns if name not in [*keys, *self.index_columns]])
-            frame = table.to_pandas(ignore_metadata=True).reindex(pd.RangeIndex(sum(self.group_sizes[part])))
-            frames.append(frame.assign(**{key: label for key, label in keys.items() if key in columns}))
+                frames.append(self._frame(part, file.read(self._in_files(columns)), sum(sizes)))
         frame = pd.concat([frame for frame in frames if len(frame)] or frames).set_axis(self.index)
-        return frame.assign(
-            **{name: self.index.get_level_values(name) for name in self.index_columns if name in columns}
-        )
+        for name in self.index_columns:
+            frame[name] = self.index.get_level_values(name)
+        return frame[list(columns)]
 
     def batches(self, columns: Sequence[Any], start: int, stop: int) -> Iterator[tuple[int, pd.DataFrame]]:
         """Chunks that cover the rows from `start` to `stop`, each with its first row's position."""
-        end = 0
+        offset = 0
         for part, sizes in self.group_sizes.items():
-            groups = []
-            first = end
-            for group, size in enumerate(sizes):
-                if end + size <= start:
-                    first += size
-                elif end < stop:
-                    groups.append(group)
-                end += size
+            edges = offset + np.cumsum([0, *sizes])
+            offset = edges[-1]
+            groups = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start)).tolist()
             if not groups:
                 continue
             with _open(part) as file:
-                for batch in (
-                    b for g in groups for b in file.iter_batches(chunk_rows(len(columns)), [g], list(columns))
-                ):
-                    if first < stop and first + len(batch) > start:
-                        yield first, batch.to_pandas(ignore_metadata=True)[columns]
-                    first += len(batch)
+                for group in groups:
+                    first = int(edges[group])
+                    for batch in file.iter_batches(chunk_rows(len(columns)), [group], self._in_files(columns)):
+                        if first >= stop:
+                            return
+                        if first + len(batch) > start:
+                            yield first, self._frame(part, batch, len(batch))[list(columns)]
+                        first += len(batch)
+
+    def _in_files(self, columns: Sequence[Any]) -> list[Any]:
+        """Those of the `columns` that are neither an index nor the key of a subfolder."""
+        others = set(self.annotations)
+        return [name for name in columns if name not in others]
+
+    def _frame(self, part: Path, table: Any, rows: int) -> pd.DataFrame:
+        """An Arrow `table` of so many `rows` from the file `part`, with the labels of that file's subfolders."""
+        frame = table.to_pandas(ignore_metadata=True) if table.num_columns else pd.DataFrame(index=range(rows))
+        return frame.assign(**self.keys[part]) if self.keys[part] else frame
 
 
 def _open(path: Path) -> Any:
