@@ -171,3 +171,8 @@ def test_every_keyword_of_a_table_is_an_option():
 def test_help(command):
     done = CliRunner().invoke(cli.app, [command, "--help"])
     assert (done.exit_code, "Usage" in done.output) == (0, True)
+
+
+def test_no_arguments_give_the_help_and_no_error():
+    output = CliRunner().invoke(cli.app).output
+    assert ("demo" in output, "Error" in output) == (True, False)
