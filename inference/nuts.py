@@ -60,7 +60,8 @@ def sample(
     if all(site.is_discrete for site in sites.values()):
         raise ValueError("NUTS needs a program with at least one continuous latent site.")
     if starts is not None:
-        starts = [{name: start.get(name, np.zeros(site.shape)) for name, site in sites.items()} for start in starts]
+        zeros = {name: np.zeros(site.shape) for name, site in sites.items() if not site.is_discrete}
+        starts = [{name: start.get(name, zero) for name, zero in zeros.items()} for start in starts]
 
     kernel = _Constrained(_kernel_for(program, sites))
     run = run_chains(

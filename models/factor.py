@@ -1,7 +1,6 @@
-"""The factor family: one linear-Gaussian program, and the models that switch its parts on."""
+"""The factor models: one generative program, and the two models that switch its parts on."""
 
-import math
-from collections.abc import Sequence
+from abc import abstractmethod
 from dataclasses import dataclass
 from numbers import Integral
 from typing import ClassVar
@@ -9,138 +8,154 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 
-from multistudy.models.arrays import Array, places
-from multistudy.models.priors import NAMED_PRIORS, FlatPrior, NormalPrior, Prior
+from multistudy.models.arrays import Array
+from multistudy.models.base import Model
+from multistudy.models.factor_marginal import observe_marginally
+from multistudy.models.likelihoods import NormalLikelihood
+from multistudy.models.priors.base import Prior
+from multistudy.models.priors.gamma_process import GammaProcessPrior
+from multistudy.models.priors.normal import FlatPrior, NormalPrior
+from multistudy.models.priors.scores import ScorePrior, StandardScores
+from multistudy.models.priors.spike_slab import SLABS, SpikeSlabPrior
+from multistudy.models.structure import Structure
 
 MAX_FACTORS = 128
 COEFFICIENT_SCALE = 100.0
+NAMED_PRIORS: dict[str, Prior] = {
+    **{kind: SpikeSlabPrior(kind) for kind in SLABS},
+    "mgp": GammaProcessPrior(),
+    "flat": FlatPrior(),
+}
 
 
 @dataclass(frozen=True)
-class FactorModel:
-    """What `FactorRegression` and `MultiStudyFactors` have in common."""
+class FactorModel(Model):
+    """What `FactorRegression` and `MultiStudyFactors` have in common. For row i of study s:
+
+        x_i = μ_s + Θ v_i + Φ f_i + Λ_s l_i + e_i      f, l ~ N(0, I)      e_ij ~ N(0, 1/τ_sj)
+
+    The programs have these sites, and those of the loadings' prior:
+
+    ====================  ===========================  ======================
+    Site                  Symbol                       Shape
+    ====================  ===========================  ======================
+    `means`               μ                            (S, p)
+    `effects`             Θ'                           (C, p)
+    `loadings`            Φ'                           (shared factor, p)
+    `specific_loadings`   every study's Λ_s' in turn   (specific factor, p)
+    `precision`           τ                            (S, p)
+    `scores`              (f, l)                       (n, score)
+    `x`                   x                            (n, p)
+    ====================  ===========================  ======================
+    """
 
     prior: str | Prior
 
-    noise_prior: ClassVar[tuple[float, float]]  # shape and rate of each noise precision
+    noise_prior: ClassVar[tuple[float, float]]  # the shape and rate of each noise precision
+
+    def program(
+        self,
+        structure: Structure,
+        study: Array,
+        covariates: Array,
+        x: Array | None = None,
+        observed: Array | None = None,
+        weight: Array | None = None,
+        offset: Array | None = None,
+    ) -> None:
+        """The generative NumPyro program.
+
+        Parameters
+        ----------
+        structure : Structure
+            The numbers of variables and of factors.
+        study, covariates : arrays (n,) and (n, C)
+            Each row's study, numbered from 0, and its covariates v.
+        x, observed : arrays (n, p), optional
+            The data, and which cells count. Without `x`, the program simulates it.
+        weight, offset : arrays (n,) and (n, p), optional
+            How many rows each one stands for, and a known part of the linear predictor.
+        """
+        # The priors
+        p = structure.variables
+        means = self.coefficient_prior.sample_columns("means", np.arange(structure.studies), p)
+        effects = self.coefficient_prior.sample_columns("effects", np.arange(covariates.shape[1]), p)
+        shared = self.loading_prior.sample_columns("loadings", np.arange(structure.shared), p)
+        specific = self.loading_prior.sample_columns("specific_loadings", structure.specific_order, p)
+        noise = self.cell_likelihood.sample_parameters(structure.studies, p)
+
+        with numpyro.handlers.scale(scale=1.0 if weight is None else weight):
+            # The latent variables: each row's scores on the factors that its study has
+            scores = structure.on_all_factors(self.score_prior.sample(structure, study), study)
+
+            # The likelihood
+            predictor = means[study] + covariates @ effects + scores @ jnp.vstack([shared, specific])
+            cells = self.cell_likelihood.distribution(predictor if offset is None else predictor + offset, noise, study)
+            with numpyro.plate("row", len(study)):
+                numpyro.sample("x", cells.mask(True if observed is None else observed).to_event(1), obs=x)
+
+    def marginal_program(
+        self,
+        structure: Structure,
+        study: np.ndarray,
+        covariates: Array,
+        x: Array,
+        observed: Array | None = None,
+        weight: Array | None = None,
+        offset: Array | None = None,
+    ) -> None:
+        """The program with the scores and any spike-and-slab indicators integrated out, which NUTS samples.
+
+        It takes the arguments of `program`. Here `x` is needed, and `study` sets shapes, so it can't be traced.
+        """
+        p = structure.variables
+        means = self.coefficient_prior.sample_columns("means", np.arange(structure.studies), p)
+        effects = self.coefficient_prior.sample_columns("effects", np.arange(covariates.shape[1]), p)
+        shared = self.loading_prior.sample_columns("loadings", np.arange(structure.shared), p, marginal=True)
+        specific = self.loading_prior.sample_columns("specific_loadings", structure.specific_order, p, marginal=True)
+        noise = self.cell_likelihood.sample_parameters(structure.studies, p)
+
+        residuals = x - means[study] - covariates @ effects - (0.0 if offset is None else offset)
+        with numpyro.handlers.scale(scale=1.0 if weight is None else weight):
+            observe_marginally(structure, study, residuals, observed, shared, specific, 1 / noise["precision"])
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, Prior) and self.prior not in list(NAMED_PRIORS):
             raise ValueError(f"prior must be a Prior or one of {', '.join(NAMED_PRIORS)}, not {self.prior!r}.")
-        for count in self.counts:
-            if count is not None and not (isinstance(count, Integral) and 0 <= count <= MAX_FACTORS):
-                raise ValueError(f"A factor count is None or a whole number to {MAX_FACTORS}, not {count!r}.")
+        for rank in self.ranks:
+            if rank is not None and not (isinstance(rank, Integral) and 0 <= rank <= MAX_FACTORS):
+                raise ValueError(f"A factor count is None or a whole number to {MAX_FACTORS}, not {rank!r}.")
 
     @property
-    def counts(self) -> tuple[int | None, int | None]:
-        """The numbers of shared and of study-specific factors that were asked for."""
-        raise NotImplementedError
+    @abstractmethod
+    def ranks(self) -> tuple[int | None, int | None]:
+        """The numbers of shared and of study-specific factors that were asked for. None is learned."""
 
     @property
     def loading_prior(self) -> Prior:
+        """The prior on the shared and the specific loadings."""
         return NAMED_PRIORS[self.prior] if isinstance(self.prior, str) else self.prior
 
     @property
     def flat(self) -> bool:
+        """Whether no parameter has a prior, so that the mode is the maximum likelihood estimate."""
         return isinstance(self.loading_prior, FlatPrior)
 
     @property
     def coefficient_prior(self) -> Prior:
-        """The prior on study means and covariate effects."""
+        """The prior on the study means and the covariates' effects."""
         return FlatPrior() if self.flat else NormalPrior(COEFFICIENT_SCALE)
 
-    def program(
-        self,
-        study: Array,
-        covariates: Array | None = None,
-        x: Array | None = None,
-        *,
-        variables: int | None = None,
-        shared: int | None = None,
-        specific: int | Sequence[int] | None = None,
-        observed: Array | None = None,
-        integrate: bool = False,
-        counts: Array | None = None,
-    ) -> None:
-        """The NumPyro program. For row i of study s:
+    @property
+    def score_prior(self) -> ScorePrior:
+        """The prior on each row's scores."""
+        return StandardScores()
 
-            x_i = μ_s + Θ v_i + Φ f_i + Λ_s l_i + e_i      f, l ~ N(0, I)      e_ij ~ N(0, 1/τ_sj)
-
-        The sites are `means` μ (S, p), `effects` Θ' (C, p), `loadings` Φ' (factor, p),
-        `specific_loadings` (every study's Λ_s' in turn, p), `precision` τ (S, p), `scores` (f, l)
-        and `x`, with those of the prior.
-
-        Args:
-            study: Each row's study, numbered from 0. It sets shapes, so it can't be traced.
-            covariates: v, (n, C).
-            x: The data, (n, p). Leave it out to simulate `variables` columns.
-            variables: p, when there is no `x`.
-            shared: The number of shared factors; by default, the model's.
-            specific: The number of each study's own factors, or one number for all.
-            observed: Which cells count, (n, p). `x` must still be finite in the others.
-            integrate: Whether to integrate out the scores and the spike-and-slab indicators.
-            counts: With `integrate`, how many rows each one stands for, (n,).
-        """
-        variables = variables if x is None else x.shape[1]
-        shared = self.counts[0] if shared is None else shared
-        specific = self.counts[1] if specific is None else specific
-        if variables is None or shared is None or specific is None:
-            raise ValueError("The program needs `x` or `variables`, and the number of factors.")
-        study = np.asarray(study)
-        rows, studies = len(study), int(study.max()) + 1
-        covariates = np.zeros((rows, 0)) if covariates is None else covariates
-        owner, place = np.nonzero(np.arange(np.max(specific)) < np.broadcast_to(specific, studies)[:, None])
-
-        def weights(name: str, prior: Prior, rank: Array) -> Array:
-            if len(rank) == 0:
-                return jnp.zeros((0, variables))
-            with numpyro.plate(f"{name}_column", len(rank)):
-                return prior.sample(name, rank, variables, integrate)
-
-        means = weights("means", self.coefficient_prior, np.zeros(studies, int))
-        effects = weights("effects", self.coefficient_prior, np.arange(covariates.shape[1]))
-        common = weights("loadings", self.loading_prior, np.arange(shared))
-        own = weights("specific_loadings", self.loading_prior, place)
-        with numpyro.plate("study", studies):
-            positive = dist.ImproperUniform(dist.constraints.positive, (), ())
-            noise = positive if self.flat else dist.Gamma(*self.noise_prior)
-            precision = numpyro.sample("precision", noise.expand([variables]).to_event(1))
-
-        loadings = jnp.zeros((studies, shared + np.max(specific), variables))
-        loadings = loadings.at[:, :shared].set(common).at[owner, shared + place].set(own)
-        with numpyro.plate("row", rows), numpyro.handlers.scale(scale=1.0 if counts is None else counts):
-            location = means[study] + covariates @ effects
-            if integrate and loadings.size and x is not None and observed is None:
-                numpyro.factor("x", _by_study(study, x - location, loadings, 1 / precision))
-            else:
-                _observe(location, loadings[study], 1 / precision[study], x, observed, integrate)
-
-
-def _by_study(study: np.ndarray, residuals: Array, loadings: Array, noise: Array) -> Array:
-    """The log density of complete rows. Laid out as (place, study), they share each study's factorisation."""
-    place = places(study)
-    table = jnp.zeros((place.max() + 1, *noise.shape)).at[place, study].set(residuals)
-    return dist.LowRankMultivariateNormal(jnp.zeros(noise.shape), loadings.mT, noise).log_prob(table)[place, study]
-
-
-def _observe(
-    location: Array, loadings: Array, noise: Array, x: Array | None, observed: Array | None, integrate: bool
-) -> None:
-    """The sites of each row, given its mean (n, p), loadings (n, factor, p) and noise variances."""
-    if observed is not None:
-        # A cell with no loadings, centred on its value, with variance 1/2π has density one.
-        location = location if x is None else jnp.where(observed, location, x)
-        loadings, noise = loadings * observed[:, None], jnp.where(observed, noise, 1 / (2 * math.pi))
-    factors = loadings.shape[1]
-    if factors and integrate:
-        numpyro.sample("x", dist.LowRankMultivariateNormal(location, loadings.mT, noise), obs=x)
-        return
-    if factors:
-        scores = numpyro.sample("scores", dist.Normal().expand([factors]).to_event(1))
-        location += jnp.einsum("nk,nkp->np", scores, loadings)
-    numpyro.sample("x", dist.Normal(location, jnp.sqrt(noise)).to_event(1), obs=x)
+    @property
+    def cell_likelihood(self) -> NormalLikelihood:
+        """The distribution of each cell about its linear predictor."""
+        return NormalLikelihood(None if self.flat else self.noise_prior)
 
 
 @dataclass(frozen=True)
@@ -152,9 +167,23 @@ class FactorRegression(FactorModel):
     After Avalos-Pacheco, Rossell and Savage (2022), Bayesian Analysis 17:33. If batches differ in
     their correlations too, use `MultiStudyFactors`.
 
-    Args:
-        prior: "mom", "normal", "laplace", "laplace-mom", "mgp", "flat", or a `Prior`.
-        factors: None learns the number. A number is an upper bound, but exact under "flat".
+    Parameters
+    ----------
+    prior : str or Prior
+        The prior on the loadings: "mom", "normal", "laplace", "laplace-mom", "mgp", "flat", or an object.
+    factors : int, optional
+        An upper bound on the number of factors, or the exact number under "flat". None learns it.
+
+    Examples
+    --------
+    Simulate six rows of two batches from the model:
+
+    >>> from numpyro import handlers
+    >>> structure = Structure(variables=4, shared=2, specific=(0, 0))
+    >>> program = handlers.seed(FactorRegression().program, rng_seed=0)
+    >>> sites = handlers.trace(program).get_trace(structure, study=np.arange(6) % 2, covariates=np.zeros((6, 0)))
+    >>> sites["loadings"]["value"].shape, sites["x"]["value"].shape
+    ((2, 4), (6, 4))
     """
 
     prior: str | Prior = "mom"
@@ -163,7 +192,8 @@ class FactorRegression(FactorModel):
     noise_prior = (0.5, 0.5)
 
     @property
-    def counts(self) -> tuple[int | None, int | None]:
+    def ranks(self) -> tuple[int | None, int | None]:
+        """The number of `factors`, and no specific ones."""
         return self.factors, 0
 
 
@@ -175,11 +205,21 @@ class MultiStudyFactors(FactorModel):
 
     After De Vito et al. (2019, 2021), and De Vito and Avalos-Pacheco (arXiv 2304.13077).
 
-    Args:
-        prior: As for `FactorRegression`.
-        shared: The number of shared factors. None learns it; a number is an upper bound, but
-            exact under "flat".
-        specific: The same, for the number of factors that each study has to itself.
+    Parameters
+    ----------
+    prior : str or Prior
+        The prior on the loadings: "mgp", "mom", "normal", "laplace", "laplace-mom", "flat", or an object.
+    shared : int, optional
+        An upper bound on the number of shared factors, or the exact number under "flat". None learns it.
+    specific : int, optional
+        An upper bound on the number of each study's own factors, or the exact number under "flat". None learns it.
+
+    Examples
+    --------
+    Maximum likelihood with three shared factors, and each study's number chosen by BIC:
+
+    >>> MultiStudyFactors("flat", shared=3).ranks
+    (3, None)
     """
 
     prior: str | Prior = "mgp"
@@ -189,5 +229,6 @@ class MultiStudyFactors(FactorModel):
     noise_prior = (1.0, 0.3)
 
     @property
-    def counts(self) -> tuple[int | None, int | None]:
+    def ranks(self) -> tuple[int | None, int | None]:
+        """The numbers of `shared` and of `specific` factors."""
         return self.shared, self.specific

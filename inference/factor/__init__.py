@@ -1,30 +1,6 @@
-"""Engines for the factor family."""
+"""Inference for the factor models. Everything here works on standardised arrays, in a float64 scope.
 
-from multistudy.inference.factor.draws import Draw
-from multistudy.inference.factor.engines import TOLERANCE, solve, solve_study, with_spare_columns
-from multistudy.inference.factor.moves import Start, limits_of
-from multistudy.inference.factor.samplers import corrected_draws, sample, summarised
-from multistudy.inference.factor.solution import Solution
-from multistudy.inference.factor.sources import Source, Table
-from multistudy.inference.factor.state import EFFECTS, MEANS, SHARED, SITES, SPECIFIC
-
-__all__ = [
-    "EFFECTS",
-    "MEANS",
-    "SHARED",
-    "SITES",
-    "SPECIFIC",
-    "TOLERANCE",
-    "Draw",
-    "Solution",
-    "Source",
-    "Start",
-    "Table",
-    "corrected_draws",
-    "limits_of",
-    "sample",
-    "solve",
-    "solve_study",
-    "summarised",
-    "with_spare_columns",
-]
+Start with an engine: `em.py`, `cavi.py`, `svi.py` or `gibbs.py`. Each alternates `e_step.py`, for the
+scores, with `m_step.py`, for the weights, and takes each prior's own formulas from `updates/`.
+`search/` learns the numbers of factors, and `backend/` holds what is there only for speed and scale.
+"""

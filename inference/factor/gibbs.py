@@ -1,89 +1,191 @@
-"""A blocked Gibbs sampler for the factor family, as a NumPyro kernel. Its conditionals are those of `vi`."""
+"""A blocked Gibbs sampler: the engine "gibbs".
 
-from dataclasses import dataclass
+Its full conditionals have the form of VI's optimal factors, with drawn values in place of expectations.
+It keeps the numbers of factors that VI found.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from numpyro.infer.mcmc import MCMCKernel
 
-from multistudy.inference.factor.draws import Draw
-from multistudy.inference.factor.orbits import exchange, rescale, rotate, shear
-from multistudy.inference.factor.passes import Jitter, expect
-from multistudy.inference.factor.rows import Rows
-from multistudy.inference.factor.state import SHARED, State, priors_of
-from multistudy.inference.factor.updates import residual_squares, sweep_block, update_noise
-from multistudy.models import FactorModel
+from multistudy.inference.base import TRUSTED, Convergence, FitStats
+from multistudy.inference.conjugate import Gamma
+from multistudy.inference.factor import cavi, expansion_moves, sampling
+from multistudy.inference.factor.alignment import align, invariants
+from multistudy.inference.factor.backend.padding import fitted_width, in_use, to_state
+from multistudy.inference.factor.backend.passes import draw_scores
+from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.factor.backend.tiles import Tiles, arrange
+from multistudy.inference.factor.m_step import residual_squares, sweep_columns
+from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.problem import Problem
+from multistudy.inference.factor.state import LOADINGS, State, block_updates
+from multistudy.inference.factor.statistics import SufficientStats, Totals
+from multistudy.inference.factor.updates import Column, NaturalParameters, PriorUpdates, noise
+from multistudy.inference.factor.updates.base import Conditional, at_means
+from multistudy.inference.mcmc import BLOCK, Run, StoppingRule, draws_to_keep, run_chains, size_of
+from multistudy.inference.options import Options
+from multistudy.inference.random_pool import RandomPool
 from multistudy.models.arrays import Array
-from multistudy.models.beliefs import Gamma
-from multistudy.models.variates import Variates
+from multistudy.models.factor import FactorModel
 
-TRIES = 13  # at a Gamma variate, so that all fail with a chance below rounding
+STOPPING_RULE = StoppingRule(warmup=200, fewest=500, most=10_000, target=Convergence(r_hat=1.006, effective_size=1000))
+SHORT_RUN = StoppingRule(warmup=BLOCK, fewest=250, most=250)
+
+Included = dict[str, Array]  # by block, 1 for each weight in the slab
+
+
+def sweep(pool: RandomPool, model: FactorModel, rows: Tiles, state: State) -> tuple[State, Included]:
+    """One iteration of the sampler."""
+    totals = rows.totals
+    updates = {name: block_updates(model, name) for name, block in state.blocks.items() if block.width}
+
+    # 1. Each row's shared and specific scores, as one block
+    statistics = draw_scores(pool, rows, state)
+
+    # 2. Each column of weights with its indicators, and then the block's hyperparameters
+    included = {}
+    for name in updates:
+        block = state.blocks[name]
+        columns = _draw_weights(pool, updates[name], totals, statistics, state, name)
+        hyper = updates[name].gibbs_update(pool, block.hyper, columns, block.active)
+        state = state.with_block(name, block._replace(mean=columns.mean, hyper=hyper))
+        included[name] = columns.inclusion
+
+    # 3. The noise precisions
+    squares = residual_squares(totals, statistics, state)
+    conditional = noise.update_precision(model.cell_likelihood, totals.counts, squares)
+    state = state._replace(precision=conditional.draw(pool, Gamma(state.precision, jnp.ones(()))).mean)
+
+    # 4. Moves along the directions in which those three steps crawl
+    loadings = [name for name in updates if name in LOADINGS]
+    for name in loadings:
+        state, statistics = expansion_moves.rescale(
+            pool, updates[name], totals, statistics, state, name, included[name]
+        )
+    gram: Array = statistics.gram
+    for name in updates:
+        state, gram = expansion_moves.shear(pool, updates[name], gram, state, name, included[name])
+    for name in loadings:
+        block = expansion_moves.rotate(pool, updates[name], state.blocks[name], included[name])
+        block, included[name] = expansion_moves.swap(pool, updates[name], block, included[name])
+        state = state.with_block(name, block)
+    return state, included
+
+
+def _draw_weights(
+    pool: RandomPool, updates: PriorUpdates, totals: Totals, statistics: SufficientStats, state: State, name: str
+) -> Column:
+    block = state.blocks[name]
+    groups, width, variables = block.mean.shape
+    conditional = updates.conditional(at_means(block.hyper), block.active)
+    normals = pool.normal(width, conditional.normals_needed, groups, variables)
+
+    def draw(prior: Conditional, likelihood: NaturalParameters, _current: Array, k: Array) -> Column:
+        return prior.gibbs_update(likelihood, normals[k])
+
+    _, columns = sweep_columns(totals, statistics, state, name, conditional, draw)
+    return columns
 
 
 class Chain(NamedTuple):
-    state: State  # with no variances
-    included: tuple[Array, ...]
-    key: jax.Array
+    """The kernel's state."""
 
-    @property
-    def draw(self) -> Draw:
-        return Draw(tuple(block.mean for block in self.state.blocks), self.state.precision, self.included)
+    state: State  # with no variances
+    draw: dict[str, Any]  # what is recorded: `precision`, and under each block's name its sites (G, K, …)
+    key: jax.Array
 
 
 @dataclass(frozen=True)
 class FactorGibbs(MCMCKernel):
-    """Its model arguments are the `Rows`. Its `init_params` are a `State`, whose numbers of factors it keeps."""
+    """`sweep` as a NumPyro kernel. Its one model argument is the rows' `Tiles`, and its `init_params` are a `State`."""
 
-    factors: FactorModel
+    factor_model: FactorModel
 
     model = None
     sample_field = "draw"
     default_fields = ("draw",)
 
     def init(self, rng_key: jax.Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any) -> Chain:
+        """Start at the means of the `State` in `init_params`."""
         state: State = init_params
-        blocks = tuple(block._replace(variance=jnp.zeros_like(block.mean)) for block in state.blocks)
-        loadings = blocks[SHARED:] if self.factors.loading_prior.sparse else ()
-        return Chain(State(blocks, state.precision), tuple(block.mean != 0 for block in loadings), rng_key)
+        for name, block in state.blocks.items():
+            state = state.with_block(name, block._replace(variance=jnp.zeros_like(block.mean)))
+        return self._chain(state, {}, rng_key)
 
     def sample(self, state: Chain, model_args: Any, model_kwargs: Any) -> Chain:
-        return Variates.supply(state.key, lambda variates: sweep(variates, self.factors, model_args[0], state.state))
+        """Take one sweep."""
+
+        def run(pool: RandomPool) -> Chain:
+            return self._chain(*sweep(pool, self.factor_model, model_args[0], state.state), pool.key)
+
+        return RandomPool.supply(state.key, run)
+
+    def _chain(self, state: State, included: Included, key: jax.Array) -> Chain:
+        """Hyperparameters that are as large as the loadings are not recorded."""
+        draw: dict[str, Any] = {"precision": state.precision}
+        for name, block in state.blocks.items():
+            updates = block_updates(self.factor_model, name)
+            factors = updates.sites(name, block.hyper) if block.width else {}
+            draw[name] = {site: factor.mean for site, factor in factors.items() if factor.mean.ndim == 2}
+            draw[name][name] = block.mean
+            if updates.prior.sparse:
+                draw[name][f"{name}_included"] = included.get(name, block.mean) != 0
+        return Chain(state, draw, key)
 
 
-def sweep(variates: Variates, model: FactorModel, rows: Rows, state: State) -> Chain:
-    """All the scores as one block; each weight with its indicator; hyperparameters; noise; and the expansion moves."""
-    priors = {index: prior for index, prior in enumerate(priors_of(model)) if state.blocks[index].mean.size}
-    moments = expect(rows, state, _jitter(variates, rows, state.spans[-1].stop - state.spans[SHARED].start))
-    included: list[Array] = [jnp.zeros(block.mean.shape) for block in state.blocks]
-    for index, prior in priors.items():
-        block, columns = state.blocks[index], sweep_block(prior, rows, moments, state, index, True, variates).columns
-        hyper, included[index] = prior.draw(variates, block.hyper, columns, block.active), columns.inclusion
-        state = state.with_block(index, block._replace(mean=columns.mean, hyper=hyper))
-    noise = update_noise(model, rows, residual_squares(rows, moments, state))
-    state = state._replace(precision=noise.draw(variates, Gamma(state.precision, jnp.ones(()))).mean)
-
-    loadings = [index for index in priors if index >= SHARED]
-    for index in loadings:
-        state, moments = rescale(variates, priors[index], rows, moments, state, index, included[index])
-    gram: Array = moments.gram
-    for index, prior in priors.items():
-        state, gram = shear(variates, prior, gram, state, index, included[index])
-    for index in loadings:
-        block = rotate(variates, priors[index], state.blocks[index], included[index])
-        block, included[index] = exchange(variates, priors[index], block, included[index])
-        state = state.with_block(index, block)
-    return Chain(state, tuple(part > 0 for part in included[SHARED:] if model.loading_prior.sparse), variates.key)
+def fit(problem: Problem) -> FactorPosterior:
+    """Run chains from starts that are spread more widely than the variational fit, until they agree."""
+    guide = cavi.fit(problem)
+    rows = arrange(problem.source)
+    starts = sampling.dispersed_starts(guide, problem)
+    run = _run(problem.model, rows, len(problem.source.study), guide, starts, problem.options, STOPPING_RULE)
+    stats = FitStats(run.convergence.meets(TRUSTED), run.sweeps, convergence=run.convergence)
+    return sampling.summarise(problem, rows, guide, run.draws, stats)
 
 
-def _jitter(variates: Variates, rows: Rows, width: int) -> Jitter:
-    """Rows that condensing removed have no data, and only add a Wishart draw to the scores' squares."""
-    hidden = None
-    if rows.condensed:
-        freedom = (rows.sizes - jnp.diff(rows.bounds))[:, None] - jnp.arange(width)
-        tries, valid = variates.gamma(freedom.clip(1) / 2, TRIES, *freedom.shape)
-        squares = 2 * tries.sum(0, where=valid & (valid.cumsum(0) == 1))  # the first success
-        below = jnp.tril(variates.normal(len(freedom), width, width), -1)
-        hidden = (below + jnp.sqrt(squares)[:, None] * jnp.eye(width)) * (freedom > 0)[:, None]  # Bartlett's root
-    # The padding takes no numbers, so that the draws don't depend on the tiles, which differ between devices.
-    return Jitter(jnp.pad(variates.normal(len(rows.x) - rows.height, width), [(0, rows.height), (0, 0)]), hidden)
+def short_runs(model: FactorModel, source: Source, guide: FactorPosterior, options: Options) -> Run:
+    """Aligned draws from short runs that start at a variational fit, whose own intervals are too narrow."""
+    start = to_state(guide)
+    weights = [block.mean for block in start.blocks.values()]
+    bytes_per_draw = options.chains * (size_of(weights) + sampling.row_bytes(guide, len(source.study)))
+    affordable = draws_to_keep(8 * bytes_per_draw) // BLOCK * BLOCK
+    options = replace(options, draws=options.draws or min(affordable, SHORT_RUN.most))
+    run = _run(model, arrange(source), len(source.study), guide, [start] * options.chains, options, SHORT_RUN)
+    align(run.draws, guide, model.loading_prior.sparse)
+    return run
+
+
+def _run(
+    model: FactorModel,
+    rows: Tiles,
+    length: int,
+    guide: FactorPosterior,
+    starts: Sequence[State],
+    options: Options,
+    rule: StoppingRule,
+) -> Run:
+    structure = guide.structure
+    # The search leaves room to grow, which would only slow the sweeps.
+    starts = [state.narrowed(fitted_width(structure.shared), fitted_width(max(structure.specific))) for state in starts]
+
+    def sites(draws: dict[str, Any], axis: int) -> dict[str, Any]:
+        result = {"precision": draws["precision"]}
+        for name, block in starts[0].blocks.items():
+            result |= in_use(draws[name], block.active, axis)
+        return result
+
+    run = run_chains(
+        FactorGibbs(model),
+        (rows,),
+        options,
+        rule,
+        monitor=lambda draws: invariants(sites(draws, axis=1), structure),
+        starts=starts,
+        extra_bytes=sampling.row_bytes(guide, length),
+    )
+    return run._replace(draws=sites(run.draws, axis=2))

@@ -1,11 +1,10 @@
 """What the factor engines carry from step to step.
 
-Each row is a regression on u = (1, v, f, l): a constant, the covariates, and the shared and specific
-scores. The weights on those four parts are four blocks that differ only in their priors and in
-whether the studies share them. M is the length of u.
+Each row is a regression on u = (1, v, f, l): a constant, the covariates, and the shared and the specific
+scores. M is the length of u. The weights on those four parts are four blocks, which differ only in their
+priors and in whether the studies share them: G is 1 if they do, and S if each has its own.
 """
 
-from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -13,120 +12,122 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from multistudy.inference.factor.rows import Rows
-from multistudy.models import FactorModel, Prior
+from multistudy.inference.factor.updates import Hyperparameters, PriorUpdates, updates_for
 from multistudy.models.arrays import Array
-from multistudy.models.factor import MAX_FACTORS
+from multistudy.models.factor import FactorModel
+from multistudy.models.structure import Structure
 
-MEANS, EFFECTS, SHARED, SPECIFIC = range(4)
-SITES = ("means", "effects", "loadings", "specific_loadings")
-CAPACITIES = (0, 4, 8, 16, 32, 48, 64, 96, MAX_FACTORS)
+# Each block has the name of its site in the program.
+MEANS, EFFECTS, SHARED, SPECIFIC = "means", "effects", "loadings", "specific_loadings"
+BLOCKS = (MEANS, EFFECTS, SHARED, SPECIFIC)  # in the order of u
+LOADINGS = (SHARED, SPECIFIC)
+COMMON = (EFFECTS, SHARED)  # alike in all studies
+
+
+class StudyParameters(NamedTuple):
+    """All that one study's rows depend on. Draws add leading axes."""
+
+    mean: Array  # (M, p): of the weights
+    variance: Array  # (M, p)
+    precision: Array  # (p,): of the noise
+    score_precision: Array | float = 1.0  # (score,): of the scores' Normal prior
 
 
 class Block(NamedTuple):
-    """Columns of weights. Unused columns are zero, come last, and add nothing to the objective."""
+    """Columns of weights. There may be room for more: unused columns are zero, come last, and count for nothing."""
 
     mean: Array  # (G, K, p)
     variance: Array  # (G, K, p)
-    active: Array  # (G, K)
-    hyper: Any  # the prior's own
+    active: Array  # (G, K): which columns are in use
+    hyper: Hyperparameters
+
+    @property
+    def width(self) -> int:
+        """K, the room for columns."""
+        return self.mean.shape[1]
 
     def columns(self) -> list[np.ndarray]:
-        """The means of the columns in use, for each of the G copies."""
+        """The means of the columns in use, for each of the G."""
         return [mean[active] for mean, active in zip(np.asarray(self.mean), np.asarray(self.active), strict=True)]
 
 
 class State(NamedTuple):
-    blocks: tuple[Block, ...]
+    """The parameters: their values in EM and in the Gibbs sampler, and their means and variances in VI."""
+
+    means: Block
+    effects: Block
+    loadings: Block
+    specific_loadings: Block
     precision: Array  # (S, p): E τ
 
     @property
-    def ranks(self) -> tuple[int, tuple[int, ...]]:
-        """The number of shared factors, and of each study's own."""
-        shared, specific = (np.asarray(block.active).sum(1).tolist() for block in self.blocks[SHARED:])
-        return shared[0], tuple(specific)
+    def blocks(self) -> dict[str, Block]:
+        """The four blocks by name, in the order of u."""
+        return {name: getattr(self, name) for name in BLOCKS}
+
+    def with_block(self, name: str, block: Block) -> "State":
+        """The state with one block replaced."""
+        changes: dict[str, Any] = {name: block}
+        return self._replace(**changes)
 
     @property
-    def spans(self) -> list[slice]:
+    def structure(self) -> Structure:
+        """The numbers of factors in use."""
+        shared = int(np.asarray(self.loadings.active).sum())
+        specific = np.asarray(self.specific_loadings.active).sum(1).tolist()
+        return Structure(self.precision.shape[1], shared, tuple(specific))
+
+    @property
+    def spans(self) -> dict[str, slice]:
         """Where each block lies in u."""
-        ends = np.cumsum([0, *(block.mean.shape[1] for block in self.blocks)]).tolist()
-        return [slice(ends[i], ends[i + 1]) for i in range(len(self.blocks))]
+        ends = np.cumsum([0, *(block.width for block in self.blocks.values())]).tolist()
+        return {name: slice(ends[i], ends[i + 1]) for i, name in enumerate(BLOCKS)}
 
-    def sources(self, index: int) -> list[int]:
-        """The blocks of loadings that a block's weights can trade with. A shared one must stay alike in all studies."""
-        allowed = [SHARED] if index in (EFFECTS, SHARED) else [SHARED, SPECIFIC]
-        return [source for source in allowed if self.blocks[source].mean.size]
+    @property
+    def score_span(self) -> slice:
+        """Where the scores (f, l) lie in u. Its end is M."""
+        return slice(self.spans[SHARED].start, self.spans[SPECIFIC].stop)
 
-    def with_block(self, index: int, block: Block) -> "State":
-        return self._replace(blocks=(*self.blocks[:index], block, *self.blocks[index + 1 :]))
+    def of_study(self, study: Any) -> StudyParameters:
+        """One study's parameters, with the four blocks stacked."""
+        xp = self.precision.__array_namespace__()
+        own = [(block, 0 if len(block.mean) == 1 else study) for block in self.blocks.values()]
+        mean = xp.concat([block.mean[g] for block, g in own])
+        variance = xp.concat([block.variance[g] for block, g in own])
+        return StudyParameters(mean, variance, self.precision[study])
+
+    def exchangeable_with(self, name: str) -> list[str]:
+        """The blocks of loadings that can be added to a block. A common one must stay alike in all studies."""
+        allowed = (SHARED,) if name in COMMON else LOADINGS
+        return [other for other in allowed if self.blocks[other].width]
 
     def narrowed(self, shared: int, specific: int) -> "State":
-        """With room for at most so many columns of loadings."""
-        blocks = zip(self.blocks, (None, None, shared, specific), strict=True)
-        return self._replace(blocks=tuple(jax.tree.map(itemgetter(np.s_[:, :k]), block) for block, k in blocks))
-
-    def of_study(self, study: Any) -> tuple[Array, Array, Array]:
-        """One study's weight means and variances (M, p), and its noise precisions (p,)."""
-        xp = self.precision.__array_namespace__()
-        copies = [(block, 0 if len(block.mean) == 1 else study) for block in self.blocks]
-        mean = xp.concat([block.mean[copy] for block, copy in copies])
-        return mean, xp.concat([block.variance[copy] for block, copy in copies]), self.precision[study]
+        """The state with room for at most so many columns of loadings."""
+        return self._replace(
+            loadings=jax.tree.map(itemgetter(np.s_[:, :shared]), self.loadings),
+            specific_loadings=jax.tree.map(itemgetter(np.s_[:, :specific]), self.specific_loadings),
+        )
 
 
-def priors_of(model: FactorModel) -> tuple[Prior, ...]:
-    """The prior of each block."""
-    return (model.coefficient_prior,) * 2 + (model.loading_prior,) * 2
+def block_updates(model: FactorModel, name: str) -> PriorUpdates:
+    """The updates of one block's prior."""
+    return updates_for(model.loading_prior if name in LOADINGS else model.coefficient_prior)
 
 
-def capacity(count: int) -> int:
-    """Room for `count` columns. Few sizes occur, so adding or dropping one seldom compiles anything."""
-    return next(size for size in CAPACITIES if size >= count)
+def pool_studies(values: Array, groups: int) -> Array:
+    """`values` (S, …) for a block with G = `groups`: summed over the studies, if they share it."""
+    return values.sum(0, keepdims=True) if groups == 1 else values
 
 
-def snug(count: int) -> int:
-    """Closer room, for work that is costly enough to repay more compiles."""
-    step = max(capacity(count) // 4, 2)
-    return -(-count // step) * step
-
-
-def empty_state(rows: Rows, noise: np.ndarray) -> State:
-    """No factors, and the same `noise` variances in every study."""
-    studies, variables = rows.squares.shape
-    blocks = []
-    for shape in [(studies, 1), (1, rows.terms), (1, 0), (studies, 0)]:
-        zeros = np.zeros((*shape, variables))
-        blocks.append(Block(zeros, zeros, np.ones(shape, bool), ()))
-    return State(tuple(blocks), np.tile(1 / noise, (studies, 1)))
-
-
-def with_loadings(
-    model: FactorModel, rows: Rows, state: State, index: int, loadings: Sequence[np.ndarray], room: int = 0
-) -> State:
-    """`state` with new columns in one block of loadings, strongest first, and a fresh start for their prior."""
-    width = max(capacity(max(room, *map(len, loadings))), state.blocks[index].mean.shape[1])
-    if width == 0:
-        return state
-    mean = np.zeros((len(loadings), width, state.precision.shape[1]))
-    for target, columns in zip(mean, loadings, strict=True):
-        target[: len(columns)] = columns[np.argsort(-(columns**2).sum(1), kind="stable")]
-    active = np.arange(width) < np.array([len(columns) for columns in loadings])[:, None]
-    information = rows.counts * np.asarray(state.precision)
-    error = 1 / (1 + (information.sum(0, keepdims=True) if len(loadings) == 1 else information))
-    block = Block(mean, np.zeros_like(mean), active, model.loading_prior.start(mean, error[:, None]))
-    return state.with_block(index, block)
-
-
-def extrapolate(state: State, anchor: State, momentum: Array | float) -> State:
-    """Go on past `state`, away from `anchor`: in a line for weights, and in ratio for positive values."""
+def extrapolate(state: State, previous: State, momentum: Array | float) -> State:
+    """Go on past `state`, away from `previous`: in a line for the weights, and in ratio for positive values."""
 
     def in_ratio(now: Array, before: Array) -> Array:
         change = momentum * jnp.clip((now - before) / (now + before), -1 / 3, 1 / 3)
         return now * (1 + change) / (1 - change)  # nearly (now / before) ** momentum, and far quicker
 
-    blocks = tuple(
-        now._replace(
-            mean=now.mean + momentum * (now.mean - before.mean), hyper=jax.tree.map(in_ratio, now.hyper, before.hyper)
-        )
-        for now, before in zip(state.blocks, anchor.blocks, strict=True)
-    )
-    return State(blocks, in_ratio(state.precision, anchor.precision))
+    for name, before in previous.blocks.items():
+        now = state.blocks[name]
+        mean = now.mean + momentum * (now.mean - before.mean)
+        state = state.with_block(name, now._replace(mean=mean, hyper=jax.tree.map(in_ratio, now.hyper, before.hyper)))
+    return state._replace(precision=in_ratio(state.precision, previous.precision))

@@ -1,0 +1,53 @@
+"""Fits that go on from a finished one: with spare columns for prediction, or for one further study."""
+
+from functools import partial
+
+import numpy as np
+
+from multistudy.inference.factor.backend.padding import empty_state, to_state
+from multistudy.inference.factor.backend.rows import local_backend
+from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.factor.cavi import CAVI, TOLERANCE
+from multistudy.inference.factor.em import EM
+from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.search.moves import Limits, limits_of
+from multistudy.inference.factor.search.rank_search import RankSearch
+from multistudy.inference.factor.state import COMMON, SHARED, SPECIFIC
+from multistudy.inference.options import Options
+from multistudy.models.base import Observations
+from multistudy.models.factor import FactorModel
+
+
+def with_spare_columns(model: FactorModel, source: Source, known: FactorPosterior, seed: int) -> FactorPosterior:
+    """A variational fit continued with more columns, within the model's bounds, for prediction.
+
+    The ELBO understates the evidence for weak factors, and the posterior averages over them where
+    the search must say yes or no. Columns that the data don't support shrink away.
+    """
+    search = RankSearch.begin(CAVI(model, local_backend(source)), Options(seed, max_iterations=500))
+    state = search.moves.grow(to_state(known), SHARED, max(8, known.structure.shared // 2))
+    state = search.moves.grow(state, SPECIFIC, 2)
+    return search.finalize(search.fit_at_fixed_ranks(state, 10 * TOLERANCE), variational=True)
+
+
+def fit_new_study(model: FactorModel, rows: Observations, known: FactorPosterior, seed: int) -> FactorPosterior:
+    """The means, noise and own factors of one further study, with all that the `known` studies share held fixed."""
+    room = max(128, 1 << len(rows.x).bit_length())  # so that studies of many sizes compile few passes
+    backend = local_backend(Source.of(rows), room=room)
+    engine = (EM if model.flat else CAVI)(model, backend, fixed=COMMON)
+    search = RankSearch.begin(engine, Options(seed, max_iterations=5000))
+
+    # It may have the factors that one of several studies could have, unless the fit knew only one.
+    as_if_two = np.repeat(np.asarray(backend.totals.sizes, int), 2)
+    least, most = limits_of(model, as_if_two, rows.x.shape[1], 0)[SPECIFIC]
+    most = most[:1] * (known.structure.studies > 1)
+    least = min(least, int(most[0]))
+    search.moves.limits = {SPECIFIC: Limits(least, most)}
+
+    common = to_state(known)
+    state = empty_state(backend.totals, np.median(1 / known.estimate["precision"], 0))
+    state = state._replace(effects=common.effects, loadings=common.loadings)
+    state = search.moves.grow(state, SPECIFIC, least)
+    best = search.improve(state, [search.moves.add_specific, partial(search.drop_weakest, SPECIFIC)])
+    best = search.fit_and_prune(best.state, tolerance=TOLERANCE / 100)
+    return search.finalize(best, variational=not known.is_point_estimate)

@@ -1,0 +1,107 @@
+"""The E-step: the distribution of each row's scores given the parameters, and the sufficient statistics.
+
+Let W hold a study's loadings (Φ, Λ_s), and T = diag(τ_s). Over a row's observed cells, z = (f, l) is Normal with
+
+    precision    P = I + E[W'TW]
+    mean         P⁻¹ E[W]'T (x − μ_s − Θv)
+
+EM has point values of W, so that is the exact posterior. In VI it is the optimal factor, and the loadings'
+variances add to the diagonal of P. The Gibbs sampler draws from it. `backend/passes.py` runs this over all the rows.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from multistudy.inference.factor.backend.linalg import apply, cholesky, gather, invert, packed_places, project
+from multistudy.inference.factor.state import StudyParameters
+from multistudy.inference.factor.statistics import SufficientStats
+from multistudy.models.arrays import Array
+
+
+class Rows(NamedTuple):
+    """Some rows of one study. A row with a weight is multiplied by its square root, and so is its constant."""
+
+    x: Array  # (n, p), zero in missing cells
+    design: Array  # (n, 1 + C): the constant, then the covariates
+    observed: Array | None  # (n, p), or None if the rows are complete
+
+
+class Scores(NamedTuple):
+    """The Normal distributions of some rows' scores z. Complete rows share one covariance."""
+
+    mean: Array  # (…, n, score)
+    covariance: Array  # (…, n or 1, score, score)
+    log_det_precision: Array  # (…, n or 1)
+    information: Array  # (…, n, score): the precision times the mean
+
+    def draw(self, normals: Array) -> Array:
+        """A draw of each row's scores, made from standard `normals`."""
+        return self.mean + apply(cholesky(self.covariance), normals)
+
+
+def infer_scores(rows: Rows, parameters: StudyParameters, incomplete: Array | None = None) -> Scores:
+    """The distribution of the shared and the specific scores, as one block. It runs on NumPy or JAX arrays.
+
+    Compiled callers must list the `incomplete` variables, among which all the missing cells lie.
+    """
+    mean, variance, precision, score_precision = parameters
+    known = rows.design.shape[1]
+    weighted_loadings = mean[..., known:, :] * precision[..., None, :]
+
+    # E[W'T (μ, Θ, W)] plus the prior's precision. Its last columns are P.
+    diagonal = np.eye(mean.shape[-2])[known:]
+    on_diagonal = score_precision + (variance[..., known:, :] @ precision[..., None])[..., 0]
+    products = (weighted_loadings @ mean.mT + diagonal * on_diagonal[..., None])[..., None, :, :]
+    if rows.observed is not None:
+        products = products - _products_of_missing_cells(rows.observed, parameters, known, incomplete)
+
+    covariance, log_det_precision = invert(products[..., known:])
+    information = project(rows.x, weighted_loadings) - apply(products[..., :known], rows.design)
+    return Scores(apply(covariance, information), covariance, log_det_precision, information)
+
+
+def _products_of_missing_cells(
+    observed: Array, parameters: StudyParameters, known: int, incomplete: Array | None
+) -> Array:
+    """What each row's missing cells would have added to E[W'T (μ, Θ, W)]. That is symmetric, so half will do."""
+    incomplete = np.flatnonzero(~observed.all(0)) if incomplete is None else incomplete
+    mean = gather(parameters.mean, incomplete)
+    variance = gather(parameters.variance, incomplete)
+    precision = gather(parameters.precision, incomplete)
+    missing = (~gather(observed, incomplete)).astype(mean.dtype)
+
+    width = mean.shape[-2]
+    first_needed = known * (known + 1) // 2
+    k, m = (index[first_needed:] for index in np.tril_indices(width))
+    pairs = (mean[..., k, :] * mean[..., m, :] + (k == m)[:, None] * variance[..., k, :]) * precision[..., None, :]
+    return project(missing, pairs)[..., packed_places(width)[known:] - first_needed]
+
+
+def expected_statistics(rows: Rows, parameters: StudyParameters, incomplete: Array, used: Array) -> SufficientStats:
+    """The E-step for those of the `rows` of one study that are `used` (n, 1)."""
+    scores = infer_scores(rows, parameters, incomplete)
+    weight = (rows.design[:, 0] * used[:, 0]) ** 2
+    if rows.observed is None:
+        weight = weight.sum(keepdims=True)
+    statistics = sum_over_rows(rows, scores.mean, weight[:, None, None] * scores.covariance, incomplete, used)
+
+    # KL(N(m, P⁻¹) ‖ N(0, D⁻¹)) = (tr D E[zz'] + log det P − log det D − the number of scores) / 2
+    prior_precision = parameters.score_precision * jnp.ones(scores.mean.shape[1])
+    squares = statistics.gram.diagonal()[rows.design.shape[1] :]
+    of_each_row = scores.log_det_precision - (jnp.log(prior_precision) + 1).sum()
+    return statistics._replace(kl_divergence=(prior_precision @ squares + weight @ of_each_row) / 2)
+
+
+def sum_over_rows(rows: Rows, scores: Array, covariance: Array, incomplete: Array, used: Array) -> SufficientStats:
+    """Σ E uu' and Σ E u x', for `scores` with this `covariance`: each row's, or one that is their sum."""
+    known = rows.design.shape[1]
+    u = jnp.concat([rows.design, scores], axis=1) * used
+    covariance = jnp.pad(covariance.T, [(known, 0), (known, 0), (0, 0)])
+    variable_gram = None
+    if rows.observed is not None:
+        k, m = np.tril_indices(u.shape[1])
+        products = u.T[k] * u.T[m] + covariance[k, m]
+        variable_gram = products @ gather(rows.observed, incomplete).astype(u.dtype)
+    return SufficientStats(u.T @ u + covariance.sum(2), variable_gram, u.T @ rows.x, jnp.zeros(()))

@@ -1,0 +1,65 @@
+"""A variational fit as a NumPyro guide."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from multistudy.inference.conjugate import Gamma
+from multistudy.inference.factor.backend.padding import in_use, to_state
+from multistudy.inference.factor.backend.sources import pieces
+from multistudy.inference.factor.e_step import infer_scores
+from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.state import block_updates
+from multistudy.models.base import Observations
+from multistudy.models.factor import FactorModel
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """The variational factors as the sites of a guide for `model.program`. Its arguments are ignored.
+
+    Without `observations` it declares the parameters alone, and leaves the scores to the program.
+    """
+
+    model: FactorModel
+    posterior: FactorPosterior
+    observations: Observations | None = None
+
+    def __call__(self, *_args: Any, **_keywords: Any) -> None:
+        """Declare the sites."""
+        posterior = self.posterior
+        assert posterior.variational is not None
+        for name, block in to_state(posterior).blocks.items():
+            if not block.active.any():
+                continue
+            updates = block_updates(self.model, name)
+            conditional = in_use(updates.conditional(block.hyper, block.active), block.active)
+            with numpyro.plate(f"{name}_column", len(posterior.estimate[name])):
+                for site, factor in updates.sites(name, posterior.hyperparameters(name)).items():
+                    distribution = factor.distribution()
+                    numpyro.sample(site, distribution.to_event(len(distribution.batch_shape) - 1))
+                conditional.guide(name, posterior.likelihood(name))
+
+        precision = Gamma(posterior.variational["precision_shape"], posterior.variational["precision_rate"])
+        with numpyro.plate("study", posterior.structure.studies):
+            numpyro.sample("precision", precision.distribution().to_event(1))
+
+        if self.observations is not None and posterior.structure.scores:
+            with numpyro.plate("row", len(self.observations.x)):
+                numpyro.sample("scores", dist.MultivariateNormal(*_score_factors(posterior, self.observations)))
+
+
+def _score_factors(posterior: FactorPosterior, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of each row's scores. Those that its study doesn't use keep their prior."""
+    size = posterior.structure.scores
+    means = np.zeros((len(observations.x), size))
+    covariances = np.tile(np.eye(size), (len(means), 1, 1))
+    for study, positions, rows in pieces(observations):
+        scores = infer_scores(rows, posterior.of_study(study))
+        used = scores.mean.shape[1]
+        means[positions, :used] = scores.mean
+        covariances[positions, :used, :used] = scores.covariance
+    return means, covariances

@@ -1,0 +1,74 @@
+"""The engine "nuts" for the factor models: the generic `inference.nuts`, on their marginal program.
+
+NUTS can't change the number of factors, so that comes from a variational fit, which also gives the starts.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from multistudy.inference import nuts
+from multistudy.inference.base import Draws
+from multistudy.inference.factor import cavi, sampling
+from multistudy.inference.factor.alignment import invariants
+from multistudy.inference.factor.backend.compression import sigma_points
+from multistudy.inference.factor.backend.tiles import arrange
+from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.problem import Problem
+from multistudy.inference.factor.state import BLOCKS, LOADINGS, State
+from multistudy.inference.factor.updates import has_updates
+from multistudy.inference.sites import BoundProgram
+
+
+def fit(problem: Problem) -> FactorPosterior:
+    """Sample by NUTS. A prior that has only its sites takes the numbers of factors from a built-in one."""
+    model = problem.model
+    source = problem.source
+    stand_in = "mom" if model.loading_prior.sparse else "mgp"
+    guide = cavi.fit(
+        problem if has_updates(model.loading_prior) else problem._replace(model=replace(model, prior=stand_in))
+    )
+
+    arrays = (sigma_points(source) if source.compressible else source.whole()).as_arguments()
+    program = BoundProgram(partial(model.marginal_program, guide.structure, arrays.pop("study")), arrays)
+    starts = [_unconstrained(state) for state in sampling.dispersed_starts(guide, problem)]
+    sampled = nuts.sample(
+        program,
+        problem.options,
+        monitor=lambda draws: invariants(_with_empty_blocks(draws, guide), guide.structure),
+        starts=starts,
+        extra_bytes=sampling.row_bytes(guide, len(source.study)),
+    )
+    assert sampled.draws is not None
+    draws = _with_empty_blocks(sampled.draws, guide)
+    stuck = has_updates(model.loading_prior) and _is_stuck(guide, draws)
+    stats = replace(sampled.stats, converged=sampled.stats.converged and not stuck)
+    return replace(sampling.summarise(problem, arrange(source), guide, draws, stats), stuck=stuck)
+
+
+def _unconstrained(state: State) -> dict[str, np.ndarray]:
+    weights = {name: np.asarray(block.mean)[block.active] for name, block in state.blocks.items()}
+    return weights | {"precision": np.log(state.precision)}
+
+
+def _with_empty_blocks(draws: Draws, guide: FactorPosterior) -> Draws:
+    """A block with no columns has no site, but the summaries expect an array."""
+    leading = draws["precision"].shape[:-2]
+    return {name: np.zeros((*leading, 0, guide.structure.variables)) for name in BLOCKS} | draws
+
+
+def _is_stuck(guide: FactorPosterior, draws: Draws) -> bool:
+    """Whether the chains spent far less time on the unlikelier side of spike and slab than the guide expects."""
+    expected = 0.0
+    seen = 0.0
+    for name in LOADINGS:
+        if f"{name}_included" not in draws:
+            continue
+        probability = draws[f"{name}_included"]
+        # Time counts only for loadings that a chain carried from clearly one side to clearly the other.
+        crossed = (probability.min(1) < 0.25) & (probability.max(1) > 0.75)
+        time_in_slab = probability.mean(1)
+        seen += (crossed * np.minimum(time_in_slab, 1 - time_in_slab)).sum() / len(probability)
+        expected += np.minimum(guide.inclusion[name], 1 - guide.inclusion[name]).sum()
+    return bool(seen < expected / 2 - 0.1)

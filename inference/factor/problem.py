@@ -1,0 +1,28 @@
+"""What a factor engine is asked to fit."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.options import Options
+from multistudy.models.factor import FactorModel
+
+
+class Start(NamedTuple):
+    """Values to start from, in place of the search for the numbers of factors."""
+
+    shared: np.ndarray  # (K, p): the shared loadings
+    specific: list[np.ndarray]  # (K_s, p): each study's own
+    noise: np.ndarray  # (S, p): variances
+
+
+class Problem(NamedTuple):
+    """A model, standardised data, and the user's choices."""
+
+    model: FactorModel
+    source: Source
+    options: Options
+    start: Start | None = None
+    devices: Sequence[Any] | None = None  # to shard the rows over
