@@ -1,22 +1,28 @@
 """Bayesian analysis of several studies at once.
 
-data = ms.read("cohorts.csv", study="cohort", covariates=["age"], id="sample")
-fit = ms.fit(ms.FactorRegression(), data)
-fit.loadings, fit.corrected()
+Examples
+--------
+>>> import multistudy as ms
+>>> data = ms.datasets.bladder()  # or ms.read("cohorts.csv", study="cohort", covariates=["age"], id="sample")
+>>> fit = ms.fit(ms.FactorRegression(factors=3), data)
+>>> fit.loadings.shape
+(500, 3)
+>>> fit.corrected().shape
+(57, 500)
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from multistudy import plots
-    from multistudy.comparing import compare
+if TYPE_CHECKING:  # editors and type checkers can't follow `__getattr__`
+    import multistudy.plots as plots
+    from multistudy.comparing import compare, compare_engines
     from multistudy.data import DataError, Studies, datasets, read
     from multistudy.diagnostics import measures
-    from multistudy.engines import compare_engines
-    from multistudy.factor.results import FactorFit
-    from multistudy.fitting import ConvergenceWarning, fit
-    from multistudy.ising.results import GraphFit
+    from multistudy.diagnostics.fitting import ConvergenceWarning
+    from multistudy.factor_fit import FactorFit
+    from multistudy.fitting import fit
+    from multistudy.graph_fit import GraphFit
     from multistudy.models import (
         FactorRegression,
         FlatPrior,
@@ -31,9 +37,10 @@ if TYPE_CHECKING:
         SpikeAndSlab,
         SpikeSlabPrior,
     )
-    from multistudy.storage import load
+    from multistudy.program_fit import ProgramFit
+    from multistudy.storage.reading import load
 
-HOMES = {
+_HOMES = {
     "data": ["DataError", "Studies", "datasets", "read"],
     "models": [
         "FactorRegression",
@@ -49,22 +56,25 @@ HOMES = {
         "SpikeAndSlab",
         "SpikeSlabPrior",
     ],
-    "fitting": ["ConvergenceWarning", "FactorFit", "GraphFit", "fit"],
-    "comparing": ["compare"],
-    "engines": ["compare_engines"],
-    "storage": ["load"],
+    "fitting": ["fit"],
+    "factor_fit": ["FactorFit"],
+    "graph_fit": ["GraphFit"],
+    "program_fit": ["ProgramFit"],
+    "comparing": ["compare", "compare_engines"],
+    "diagnostics.fitting": ["ConvergenceWarning"],
+    "storage.reading": ["load"],
 }
-MODULES = {"measures": "diagnostics.measures", "plots": "plots"}
-__all__ = sorted([*MODULES, *(name for names in HOMES.values() for name in names)])
+_MODULES = {"measures": "diagnostics.measures", "plots": "plots"}
+__all__ = sorted([*_MODULES, *(name for names in _HOMES.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and errors in the input don't wait for JAX."""
-    if name in MODULES:
-        return import_module(f".{MODULES[name]}", __name__)
-    for home, names in HOMES.items():
+    if name in _MODULES:
+        return import_module(f"{__name__}.{_MODULES[name]}")
+    for home, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f".{home}", __name__), name)
+            return getattr(import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

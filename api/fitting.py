@@ -1,34 +1,31 @@
 """`fit`: from a model and a table to results."""
 
-import gc
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, overload
-
-import jax
 
 from multistudy.base import Fit
 from multistudy.data import DataError, Studies
-from multistudy.describing import SAMPLERS
-from multistudy.factor.fitting import factor_methods, fit_factors
-from multistudy.factor.results import FactorFit
+from multistudy.diagnostics.factor.result import FactorResult
+from multistudy.diagnostics.fitting import fit_model
+from multistudy.diagnostics.graph.result import GraphResult
+from multistudy.diagnostics.result import Result
+from multistudy.factor_fit import FactorFit
+from multistudy.graph_fit import GraphFit
 from multistudy.inference.options import Options, silent
-from multistudy.ising.fitting import ISING_METHODS, fit_graphs
-from multistudy.ising.results import GraphFit
-from multistudy.models import FactorModel, MultiIsing
-
-
-class ConvergenceWarning(UserWarning):
-    """An engine stopped before it had converged."""
+from multistudy.models.base import Model, Program
+from multistudy.models.factor import FactorModel
+from multistudy.models.graph import MultiIsing
+from multistudy.program_fit import ProgramFit
 
 
 @overload
 def fit(model: FactorModel, data: Studies, method: str | None = None, **options: Any) -> FactorFit: ...
 @overload
 def fit(model: MultiIsing, data: Studies, method: str | None = None, **options: Any) -> GraphFit: ...
+@overload
+def fit(model: Model | Callable[..., None], data: Studies, method: str | None = None, **options: Any) -> Fit: ...
 def fit(  # type: ignore[misc]  # the overloads' **options stand for the keywords here
-    model: FactorModel | MultiIsing,
+    model: Model | Callable[..., None],
     data: Studies,
     method: str | None = None,
     *,
@@ -44,57 +41,89 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
     warmup: int | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Fit:
-    """Fit a model.
+    """Fit a model to a table.
 
-    Args:
-        model: `FactorRegression()`, `MultiStudyFactors()` or `MultiIsing()`.
-        data: From `Studies` or `read`.
-        method: For factor models, "vi" (the default), "svi", "em", "gibbs" or "nuts"; the flat prior
-            takes "em" only. For `MultiIsing`, "gibbs" (the default), "vi" or "nuts".
-        start: An earlier factor fit to start from, in place of the search for the numbers of factors.
-            Factors can then be dropped, but not added.
-        devices: JAX devices to shard a factor model's rows over, such as `jax.devices()`. With several
-            processes, each must make the same call, and each reads only its own rows.
-        seed: For the starting values and everything else that is random.
-        max_iterations: The most iterations of "vi", "svi" or "em", the search for the ranks included.
-        tolerance: When those stop. For factor models, the gain in the objective per iteration and
-            parameter; for `MultiIsing`, the largest change in a coupling or a probability.
-        accelerate: Whether a factor model's "vi" and "em" use momentum and parameter expansion. Without
-            them they are the textbook algorithms, which can take thousands of iterations.
-        batch_size: The rows in one minibatch of "svi".
-        chains: The number of a sampler's chains.
-        draws: The length of each chain. By default "gibbs" goes on until the chains agree. After "vi" and
-            "svi", a factor fit's `idata` comes from short Gibbs runs, to which this and the next apply too.
-        warmup: The steps to discard first.
-        progress: Called with a line of text as the work goes on, such as `print`.
+    Parameters
+    ----------
+    model : Model or function
+        `FactorRegression()`, `MultiStudyFactors()` or `MultiIsing()`; or a NumPyro function of your own,
+        which takes the data as `x` and, if it names them, `study`, `studies`, `covariates` and `observed`.
+    data : Studies
+        From `Studies` or `read`.
+    method : str, optional
+        For the factor models, "vi" (the default), "svi", "em", "gibbs" or "nuts"; the flat prior takes only
+        "em". For `MultiIsing`, "gibbs" (the default), "vi" or "nuts". Your own model takes "nuts", and so
+        does your own prior until it has updates.
+    start : FactorFit, optional
+        An earlier factor fit to start from, in place of the search for the numbers of factors.
+        Factors can then be dropped, but not added.
+    devices : list, optional
+        JAX devices to shard a factor model's rows over, such as `jax.devices()`. With several
+        processes, each must make the same call, and each reads only its own rows.
+    seed : int
+        For the starting values and everything else that is random. The number of cores changes no draw.
+    max_iterations : int
+        The most iterations of "vi", "svi" or "em", the search for the numbers of factors included.
+    tolerance : float, optional
+        When those stop. For the factor models, the gain in the objective per iteration and
+        parameter; for `MultiIsing`, the largest change in a coupling or a probability.
+    accelerate : bool
+        Whether a factor model's "vi" and "em" use momentum and parameter expansion. Without
+        them they are the textbook algorithms, which can take thousands of iterations.
+    batch_size : int
+        The rows in one minibatch of "svi".
+    chains : int
+        The number of a sampler's chains.
+    draws : int, optional
+        The length of each chain. By default "gibbs" goes on until the chains agree. After "vi" and "svi",
+        a factor fit's `idata` comes from short Gibbs runs, to which `chains`, `draws` and `warmup` apply too.
+    warmup : int, optional
+        The steps of each chain to discard first.
+    progress : callable, optional
+        Called with a line of text as the work goes on, such as `print`.
+
+    Returns
+    -------
+    FactorFit, GraphFit or ProgramFit
+        The results, labelled and in the data's units.
+
+    Raises
+    ------
+    DataError
+        If the model can't take these data.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the engine stops before it has converged.
+
+    Examples
+    --------
+    >>> import multistudy as ms
+    >>> result = ms.fit(ms.FactorRegression(factors=3), ms.datasets.bladder())
+    >>> result.converged
+    True
+    >>> list(result.loadings.columns)
+    ['F1', 'F2', 'F3']
     """
-    if not isinstance(model, FactorModel | MultiIsing):
+    if isinstance(model, type) or not (isinstance(model, Model) or callable(model)):
         raise TypeError(f"The first argument must be a model, such as FactorRegression(), not {model!r:.80}.")
     if not isinstance(data, Studies):
         raise DataError(f"Expected data from Studies(frame, study=...) or read(...), not a {type(data).__name__}.")
-    methods = tuple(ISING_METHODS) if isinstance(model, MultiIsing) else factor_methods(model)
-    method = methods[0] if method is None else method
-    if method not in methods:
-        reason = "The flat prior has no proper posterior, so" if len(methods) == 1 else "For this model,"
-        raise ValueError(f"{reason} method must be {' or '.join(map(repr, methods))}, not {method!r}.")
-    if isinstance(model, MultiIsing) and (start or devices or not data.in_memory):
-        raise ValueError("`start`, `devices` and tables on disk are for the factor models.")
+    if not len(data.index):
+        raise DataError("These data have no rows: they come from a fit that was saved without them.")
+    if not isinstance(start, Fit | None):
+        raise DataError(f"`start` must be a factor fit, not a {type(start).__name__}.")
     if not isinstance(devices, Sequence | None):
         raise TypeError(f"`devices` takes a list of JAX devices, such as jax.devices()[:2], not {devices!r:.80}.")
-    options = Options(
-        seed, max_iterations, tolerance, accelerate, batch_size, chains, draws, warmup, progress or silent
-    )
 
-    with jax.enable_x64(True):
-        result: Fit = (
-            fit_graphs(model, data, method, options)
-            if isinstance(model, MultiIsing)
-            else fit_factors(model, data, method, options, start, devices)
-        )
-    gc.collect(0)  # JAX keeps the rows that it borrowed from NumPy until the next collection
-    if not result.converged:
-        mend = "draws" if method in SAMPLERS else "max_iterations"
-        warnings.warn(
-            f"{method} has not converged. See summary(); more {mend} may help.", ConvergenceWarning, stacklevel=2
-        )
-    return replace(result, options=replace(options, progress=silent))
+    model = model if isinstance(model, Model) else Program(model)
+    options = Options(seed, max_iterations, tolerance, accelerate, batch_size, chains, draws, warmup, progress or silent)
+    return labelled(fit_model(model, data, method, options, None if start is None else start._result, devices))
+
+
+def labelled(result: Result) -> Fit:
+    """A result as the fit of its family."""
+    if isinstance(result, FactorResult):
+        return FactorFit(result)
+    return GraphFit(result) if isinstance(result, GraphResult) else ProgramFit(result)

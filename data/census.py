@@ -8,15 +8,15 @@ import numpy as np
 from multistudy.data.studies import Studies
 
 
-def _alone(values: Any, _combine: Any) -> Any:
+def _in_one_process(values: Any, _combine: np.ufunc) -> Any:
     return values
 
 
-class Share(NamedTuple):
+class Shard(NamedTuple):
     """The rows that this process reads, and how to combine arrays with those of the other processes."""
 
-    rows: range | None = None
-    total: Callable[[Any, np.ufunc], Any] = _alone
+    rows: range | None = None  # None is all of them
+    combine: Callable[[Any, np.ufunc], Any] = _in_one_process
 
     def blocks(self, data: Studies) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Rows of one study at a time: the study, their positions, and a copy of their cells."""
@@ -27,24 +27,38 @@ class Share(NamedTuple):
                 yield study[own[0]], start + own, x[own]
 
 
-class Census(NamedTuple):
-    counts: np.ndarray  # (S, p): observed cells
-    means: np.ndarray  # (S, p): zero where there are none
-    constant: np.ndarray  # (S, p): whether they are all alike
-    informative: np.ndarray  # (n,): whether a row has any data
-    negative: bool  # whether any value is
+class Summary(NamedTuple):
+    """Summary statistics of each study and variable, (S, p), over the observed cells."""
+
+    counts: np.ndarray
+    means: np.ndarray  # zero where there are no cells
+    lowest: np.ndarray  # NaN where there are none
+    highest: np.ndarray
+    has_data: np.ndarray  # (n,): whether a row has any observed cell
+
+    @property
+    def constant(self) -> np.ndarray:
+        """Whether a study has at most one value of a variable."""
+        return ~(self.highest > self.lowest)
 
 
-def take_census(data: Studies, share: Share) -> Census:
+def summarise(data: Studies, shard: Shard) -> Summary:
+    """Read the rows once."""
     shape = len(data.studies), len(data.variables)
-    counts, sums, informative = np.zeros(shape), np.zeros(shape), np.zeros(len(data.x), np.int8)
-    lowest, highest = np.full(shape, np.nan), np.full(shape, np.nan)
-    for s, rows, x in share.blocks(data):
-        lowest[s], highest[s] = np.fmin(lowest[s], np.fmin.reduce(x)), np.fmax(highest[s], np.fmax.reduce(x))
+    counts = np.zeros(shape)
+    sums = np.zeros(shape)
+    lowest = np.full(shape, np.nan)
+    highest = np.full(shape, np.nan)
+    has_data = np.zeros(len(data.x), np.int8)
+    for s, rows, x in shard.blocks(data):
+        lowest[s] = np.fmin(lowest[s], np.fmin.reduce(x))
+        highest[s] = np.fmax(highest[s], np.fmax.reduce(x))
         missing = np.isnan(x)
-        x[missing], informative[rows] = 0, ~missing.all(1)
+        has_data[rows] = ~missing.all(1)
+        x[missing] = 0
         counts[s] += len(x) - (missing.sum(0) if missing.any() else 0)
         sums[s] += x.sum(0)
-    counts, sums, informative = share.total((counts, sums, informative), np.add)
-    lowest, highest = share.total(lowest, np.fmin), share.total(highest, np.fmax)
-    return Census(counts, sums / counts.clip(1), ~(highest > lowest), informative > 0, bool((lowest < 0).any()))
+    counts, sums, has_data = shard.combine((counts, sums, has_data), np.add)
+    lowest = shard.combine(lowest, np.fmin)
+    highest = shard.combine(highest, np.fmax)
+    return Summary(counts, sums / counts.clip(1), lowest, highest, has_data > 0)

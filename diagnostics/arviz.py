@@ -38,7 +38,10 @@ def _tree(result: Result, groups: dict[str, Dataset]) -> DataTree:
 
 def parameters_tree(result: Result) -> DataTree:
     """The part of the tree that says nothing about any one row."""
-    groups = {"posterior": to_group(result.parameter_draws, result.dims, result.coords)}
+    groups = {
+        "posterior": to_group(result.parameter_draws, result.dims, result.coords),
+        "log_prior": to_group(result.log_prior, {}, {}),
+    }
     return _tree(result, groups)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from multistudy.diagnostics.result import Result, Statistic, spaced
+from multistudy.diagnostics.result import CheckPlan, Result, Statistic, spaced
 
 REPLICATES = 100
 ALARM = 4.0  # standard deviations beyond the simulated tables' own distances
@@ -58,6 +58,12 @@ def sum_scores(z: np.ndarray) -> np.ndarray:
 
 CONTINUOUS: dict[str, Statistic] = {"correlations": correlations, "variances": log_variances, "shapes": shapes}
 BINARY: dict[str, Statistic] = {"pairwise tables": log_odds_ratios, "sum scores": sum_scores}
+
+
+def continuous_plan(result: Result, rng: np.random.Generator) -> CheckPlan:
+    """The checks of continuous data, on up to 60 of the modelled variables: the more studies, the fewer."""
+    most = int(np.clip(200 // len(result.sizes) ** 0.5, 10, 60))
+    return CheckPlan(CONTINUOUS, np.sort(rng.permutation(np.flatnonzero(result.modelled))[:most]))
 
 
 class Checks(NamedTuple):

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from multistudy.diagnostics.batches import batch_share, centred
+from multistudy.diagnostics.batches import batch_share, z_scores
 
 __all__ = [
     "batch_signal",
@@ -107,7 +107,7 @@ def batch_signal(table: ArrayLike, batch: ArrayLike, covariates: ArrayLike | Non
     Chance alone gives about (batches − 1) / rows.
     """
     x = np.asarray(table, float)
-    return batch_share(centred(x), pd.factorize(np.asarray(batch))[0], _coded(covariates, len(x)))
+    return batch_share(z_scores(x), pd.factorize(np.asarray(batch))[0], _coded(covariates, len(x)))
 
 
 def retained_signal(before: ArrayLike, after: ArrayLike, batch: ArrayLike, signal: ArrayLike) -> float:

@@ -15,6 +15,7 @@ from multistudy.inference.base import Draws, Posterior
 from multistudy.inference.options import Options
 
 FEATURE = "feature"  # the variables' dimension: ArviZ's summary fails on one called "variable"
+CONTINUOUS_DENSITY = "a continuous density"
 Statistic = Callable[[np.ndarray], np.ndarray]  # from a table, with NaN where missing, to a vector
 
 
@@ -88,8 +89,13 @@ class Result(ABC):
         return {"draws_method": self.draws_method}
 
     @property
+    def can_draw(self) -> bool:
+        """Whether the draws are there, or can be made."""
+        return True
+
+    @property
     def without_new_draws(self) -> Self:
-        """This result or, where making its draws would cost more than the fit did, one whose only draw is the estimate."""
+        """This result or, where its draws would cost more than the fit did, one whose only draw is the estimate."""
         return self
 
     @abstractmethod
@@ -128,7 +134,7 @@ class Result(ABC):
 
     @abstractmethod
     def simulate(self, draws: Draws, rows: np.ndarray, columns: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-        """A table like `observed[rows][:, columns]` for each of the `draws`: `parameter_draws` with one leading axis."""
+        """A table like `observed[rows][:, columns]` for each of the `draws`, which have one leading axis."""
 
     # Checks and comparisons
 

@@ -37,6 +37,17 @@ class Description(NamedTuple):
         return "\n".join([self.title, *wrapped])
 
 
+def data_facts(result: Result) -> dict[str, str]:
+    """The lines on the rows, the variables, the studies and the covariates whose effects are kept."""
+    data = result.data
+    size = f"{count(int(result.sizes.sum()), 'row')} × {count(len(data.variables), 'variable')}"
+    return {
+        "Data": size + (f", as {data.transform.name}" if data.transform.name else ""),
+        "Studies": by_study(data.studies, result.sizes, "row"),
+        "Covariates": short_list(data.design.columns[~data.removed]) or "none",
+    }
+
+
 def engine_facts(result: Result) -> dict[str, str]:
     """The lines that name the engine and say whether it converged."""
     stats = result.posterior.stats

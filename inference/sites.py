@@ -34,26 +34,35 @@ class BoundProgram:
 
 
 class Site(NamedTuple):
-    """The form of a latent site."""
+    """The form of a site."""
 
+    kind: str  # "latent", "observed" or "deterministic"
     shape: tuple[int, ...]
-    support: Any  # the constraint on each entry
-    is_discrete: bool
+    support: Any = None  # the constraint on each entry
+    is_discrete: bool = False
 
 
-def latent_sites(program: BoundProgram) -> dict[str, Site]:
-    """The sites that a program samples and doesn't observe. Nothing is computed or compiled."""
+def all_sites(program: BoundProgram) -> dict[str, Site]:
+    """A program's sample and deterministic sites. Nothing is computed or compiled."""
     found = {}
 
     def inspect(program: BoundProgram) -> None:
         for name, site in handlers.trace(handlers.seed(program, 0)).get_trace().items():
-            if site["type"] == "sample" and not site["is_observed"]:
+            if site["type"] == "deterministic":
+                found[name] = Site("deterministic", jnp.shape(site["value"]))
+            elif site["type"] == "sample":
                 support = site["fn"].support
+                kind = "observed" if site["is_observed"] else "latent"
                 entry_support = getattr(support, "base_constraint", support)
-                found[name] = Site(jnp.shape(site["value"]), entry_support, support.is_discrete)
+                found[name] = Site(kind, jnp.shape(site["value"]), entry_support, support.is_discrete)
 
     jax.eval_shape(inspect, program)
     return found
+
+
+def latent_sites(program: BoundProgram) -> dict[str, Site]:
+    """The sites that a program samples and doesn't observe."""
+    return {name: site for name, site in all_sites(program).items() if site.kind == "latent"}
 
 
 def log_prior(program: BoundProgram, draws: dict[str, np.ndarray], names: Iterable[str]) -> dict[str, np.ndarray]:

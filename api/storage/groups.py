@@ -6,6 +6,7 @@ import numpy as np
 from xarray import Dataset
 
 from multistudy.data import Studies
+from multistudy.diagnostics.result import Result, RowDraws
 from multistudy.inference.base import Draws, FitStats
 from multistudy.inference.options import Options
 
@@ -39,5 +40,14 @@ class Family(Protocol):
     def from_groups(self, saved: Saved, stats: FitStats) -> Any:
         """The result that `to_groups` described."""
 
-    def from_format_1(self, saved: Saved, record: dict[str, Any]) -> Any:
-        """The result in a format 1 file. `record` has the old fit's fields, with each old class as a dict of its own."""
+
+def with_saved_row_draws(result: Result, saved: Saved) -> Result:
+    """`result`, which need not compute again what its draws say about the rows, if the file has that."""
+    log_likelihood = saved.arrays("log_likelihood").get(result.site)
+    if log_likelihood is not None:
+        posterior = saved.groups["posterior"]
+        latent = {str(name): values.to_numpy() for name, values in posterior.items() if "row" in values.dims}
+        vars(result)["row_draws"] = RowDraws(log_likelihood, latent)
+    if "log_prior" in saved.groups:
+        vars(result)["log_prior"] = saved.arrays("log_prior")
+    return result

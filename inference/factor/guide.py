@@ -7,12 +7,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from multistudy.inference import sites
+from multistudy.inference.base import Draws
 from multistudy.inference.conjugate import Gamma
 from multistudy.inference.factor.backend.padding import in_use, to_state
 from multistudy.inference.factor.backend.sources import pieces
 from multistudy.inference.factor.e_step import infer_scores
 from multistudy.inference.factor.posterior import FactorPosterior
-from multistudy.inference.factor.state import block_updates
+from multistudy.inference.factor.state import BLOCKS, block_updates
 from multistudy.models.base import Observations
 from multistudy.models.factor import FactorModel
 
@@ -50,6 +52,13 @@ class Guide:
         if self.observations is not None and posterior.structure.scores:
             with numpyro.plate("row", len(self.observations.x)):
                 numpyro.sample("scores", dist.MultivariateNormal(*_score_factors(posterior, self.observations)))
+
+    def draws(self, size: int, seed: int) -> Draws:
+        """One chain of `size` independent draws of the weights and the noise precisions."""
+        names = (*BLOCKS, "precision")
+        drawn = sites.predict(sites.BoundProgram(self, {}), {}, size, names, seed)
+        none = np.zeros((size, 0, self.posterior.structure.variables))
+        return {name: drawn.get(name, none)[None] for name in names}
 
 
 def _score_factors(posterior: FactorPosterior, observations: Observations) -> tuple[np.ndarray, np.ndarray]:

@@ -53,16 +53,19 @@ def marginal_log_density(rows: Rows, weights: Array, precision: Array) -> tuple[
     scores = infer_scores(rows, StudyParameters(weights, np.zeros_like(weights), precision))
     precision = precision[..., None, :]
     observed = np.ones((1, rows.x.shape[1])) if rows.observed is None else rows.observed * 1.0
-
-    # r'Tr, expanded so that each term is one matrix product for all the draws
-    coefficients = weights[..., : rows.design.shape[1], :]
-    scaled = coefficients * precision
-    products = project(observed, scaled[..., None, :] * coefficients[..., None, :, :], 2)
-    squares = project(rows.x * rows.x, precision)[..., 0]
-    squares += (rows.design * (apply(products, rows.design) - 2 * project(rows.x, scaled))).sum(-1)
-
+    squares = _weighted_squares(rows, observed, weights[..., : rows.design.shape[1], :], precision)
     log_determinant = scores.log_det_precision - project(observed, np.log(precision / (2 * math.pi)))[..., 0]
     return -(squares - (scores.information * scores.mean).sum(-1) + log_determinant) / 2, scores
+
+
+def _weighted_squares(rows: Rows, observed: Array, coefficients: Array, precision: Array) -> Array:
+    """Each row's r'Tr. With few covariates, it is expanded so that each term is one product for all the draws."""
+    if rows.design.shape[1] ** 2 > len(rows.x):
+        return ((rows.x - rows.design @ coefficients) ** 2 * precision * observed).sum(-1)
+    scaled = coefficients * precision
+    products = project(observed, scaled[..., None, :] * coefficients[..., None, :, :], 2)
+    of_means = (rows.design * (apply(products, rows.design) - 2 * project(rows.x, scaled))).sum(-1)
+    return project(rows.x * rows.x, precision)[..., 0] + of_means
 
 
 def log_predictive_density(posterior: FactorPosterior, observations: Observations) -> np.ndarray:

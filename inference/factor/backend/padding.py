@@ -77,7 +77,7 @@ def in_use(arrays: Any, active: Array, axis: int = 0) -> Any:
 def unpadded_gram(gram: Array, state: State) -> np.ndarray:
     """`gram` (S, M, M) without the scores that no study uses."""
     used = np.flatnonzero(np.concat([np.asarray(block.active).any(0) for block in state.blocks.values()]))
-    return np.asarray(gram)[:, used[:, None], used]
+    return np.asarray(gram).take(used, 1).take(used, 2)
 
 
 def to_state(posterior: FactorPosterior) -> State:

@@ -1,30 +1,18 @@
-"""Figures of labelled results. They need no display, and leave pyplot and its settings alone."""
+"""Figures of loadings, scores, shares of variance, traces and checks."""
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Mapping
 from itertools import cycle
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
-SIGNED = LinearSegmentedColormap.from_list("signed", ["#053061", "#4393C3", "white", "#D6604D", "#67001F"], 255)
-MARKERS = "os^DvPX"
+from multistudy.diagnostics.plots.style import COLOURS, MARKERS, SIGNED, Canvas, short, styled
+
 MOST_POINTS, MOST_LEGEND, MOST_BARS = 3000, 12, 30
-
-# Users' labels are text, even with dollar signs in them.
-styled = mpl.rc_context(
-    {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
-)
-
-
-def short(labels: pd.Index | list[Hashable]) -> list[str]:
-    return [text if len(text := str(label)) <= 28 else f"{text[:13]}…{text[-14:]}" for label in labels]
 
 
 def leading_variables(loadings: pd.DataFrame, most: int) -> pd.Index:
@@ -41,9 +29,10 @@ def loadings_map(panels: Mapping[str, pd.DataFrame], most: int = 70) -> Figure:
     """Heat maps of standardised loadings (variable × factor), side by side on one scale and one list of variables."""
     together = pd.concat(list(panels.values()), axis=1)
     shown = leading_variables(together, most)
-    limit, widths = abs(together.to_numpy()).max(), [max(panel.shape[1], 2) for panel in panels.values()]
+    limit = abs(together.to_numpy()).max()
+    widths = [max(panel.shape[1], 2) for panel in panels.values()]
     size = (min(2.6 + 0.36 * sum(widths) + 0.5 * len(widths), 12), 1.2 + 0.15 * max(len(shown), 10))
-    figure = Figure(size, layout="constrained")
+    figure = Canvas(size)
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False, width_ratios=widths)[0]
     for ax, (name, panel) in zip(axes, panels.items(), strict=True):
         image = ax.imshow(panel.loc[shown], cmap=SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
@@ -58,14 +47,17 @@ def loadings_map(panels: Mapping[str, pd.DataFrame], most: int = 70) -> Figure:
 
 def _scatter(ax: Axes, points: pd.DataFrame, groups: pd.Series, legend: bool) -> None:
     keep = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]
-    xy, groups = points.to_numpy()[keep], groups.iloc[keep]
-    area, name = float(np.clip(3000 / len(keep), 5, 36)), short([groups.name])[0]
+    xy = points.to_numpy()[keep]
+    groups = groups.iloc[keep]
+    area = float(np.clip(3000 / len(keep), 5, 36))
+    name = short([groups.name])[0]
     if not isinstance(groups.dtype, pd.CategoricalDtype):
         dots = ax.scatter(xy[:, 0], xy[:, 1], s=area, c=groups.to_numpy(), cmap="viridis", linewidths=0)
         if legend:
             ax.figure.colorbar(dots, ax=ax, label=name)
     else:
-        labels, codes = groups.cat.categories, groups.cat.codes.to_numpy()
+        labels = groups.cat.categories
+        codes = groups.cat.codes.to_numpy()
         handles = [
             ax.scatter(xy[codes == code, 0], xy[codes == code, 1], area, colour, marker=marker, alpha=0.75, lw=0)
             for code, colour, marker in zip(range(len(labels)), cycle(COLOURS), cycle(MARKERS))
@@ -79,7 +71,7 @@ def _scatter(ax: Axes, points: pd.DataFrame, groups: pd.Series, legend: bool) ->
 @styled
 def score_panels(views: Mapping[str, pd.DataFrame], colourings: list[pd.Series]) -> Figure:
     """Two-column tables of scores side by side, once for each way to colour the rows."""
-    figure = Figure((1.4 + 4 * len(views), 3.4 * len(colourings)), layout="constrained")
+    figure = Canvas((1.4 + 4 * len(views), 3.4 * len(colourings)))
     grid = figure.subplots(len(colourings), len(views), squeeze=False)
     for axes, groups in zip(grid, colourings, strict=True):
         for ax, (name, points) in zip(axes, views.items(), strict=True):
@@ -95,9 +87,11 @@ def variance_bars(shares: pd.DataFrame, factors: pd.Index) -> Figure:
         rest = f"{factors[5]} to {factors[-1]}"
         shares = shares.T.groupby(lambda name: rest if name in factors[5:] else name, sort=False).sum().T
     shares = shares.iloc[:MOST_BARS]
-    figure = Figure((9.4, 1.3 + 0.32 * len(shares)), layout="constrained")
-    ax, left = figure.subplots(), np.zeros(len(shares))
-    fixed, others = {"covariates": "0.3", "specific": "#882255", "noise": "0.87"}, cycle(COLOURS)
+    figure = Canvas((9.4, 1.3 + 0.32 * len(shares)))
+    ax = figure.subplots()
+    left = np.zeros(len(shares))
+    fixed = {"covariates": "0.3", "specific": "#882255", "noise": "0.87"}
+    others = cycle(COLOURS)
     for name, share in shares.items():
         colour = fixed.get(str(name)) or next(others)
         ax.barh(range(len(shares)), share, left=left, color=colour, edgecolor="white", label=name)
@@ -113,8 +107,8 @@ def variance_bars(shares: pd.DataFrame, factors: pd.Index) -> Figure:
 def top_bars(loadings: pd.DataFrame, top: int) -> Figure:
     """For each factor, its `top` largest loadings."""
     columns = min(loadings.shape[1], 3)
-    rows = -(-loadings.shape[1] // columns)
-    figure = Figure((3.3 * columns, rows * (0.8 + 0.17 * top)), layout="constrained")
+    rows = math.ceil(loadings.shape[1] / columns)
+    figure = Canvas((3.3 * columns, rows * (0.8 + 0.17 * top)))
     for number, (name, column) in enumerate(loadings.items(), 1):
         largest = column[column.abs().nlargest(top).index].loc[lambda values: values != 0]
         ax = figure.add_subplot(rows, columns, number, title=str(name), ylim=(top - 0.4, -0.6))
@@ -128,7 +122,8 @@ def top_bars(loadings: pd.DataFrame, top: int) -> Figure:
 @styled
 def lines(table: pd.DataFrame, name: str) -> Figure:
     """Each column against the index."""
-    figure, several = Figure((7, 2.4), layout="constrained"), table.shape[1] > 1
+    figure = Canvas((7, 2.4))
+    several = table.shape[1] > 1
     ax = figure.add_subplot(xlabel=table.index.name, ylabel=name)
     for (label, column), colour in zip(table.items(), cycle(COLOURS)):
         ax.plot(column, color=colour, label=label, **({"lw": 0.5, "alpha": 0.7} if several else {"marker": "."}))
@@ -143,7 +138,7 @@ def lines(table: pd.DataFrame, name: str) -> Figure:
 def agreement_panels(points: pd.DataFrame) -> Figure:
     """For each `check`, the `observed` values against the `predicted` ones, coloured by `study`."""
     panels = points.groupby("check", sort=False)
-    figure = Figure((1.3 + 2.9 * len(panels), 3), layout="constrained")
+    figure = Canvas((1.3 + 2.9 * len(panels), 3))
     axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for ax, (name, part) in zip(axes, panels, strict=True):
         _scatter(ax, part[["predicted", "observed"]], part["study"], legend=ax is axes[-1])
@@ -155,7 +150,7 @@ def agreement_panels(points: pd.DataFrame) -> Figure:
 @styled
 def prior_panels(curves: Mapping[str, pd.DataFrame]) -> Figure:
     """For each prior, its columns against the loading."""
-    figure = Figure((0.6 + 2.3 * len(curves), 2.9), layout="constrained")
+    figure = Canvas((0.6 + 2.3 * len(curves), 2.9))
     axes = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
     for ax, (name, table) in zip(axes, curves.items(), strict=True):
         for (label, column), colour, style in zip(table.items(), COLOURS, ("--", "-", ":"), strict=False):

@@ -1,1 +1,0 @@
-"""Fitting the factor models, and presenting their results."""

@@ -1,0 +1,331 @@
+"""The results of a factor model, labelled and in the data's own units."""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from multistudy.annotate import annotate
+from multistudy.base import Fit, NewRows
+from multistudy.data.columns import Names
+from multistudy.diagnostics.factor import intervals, summary, tables
+from multistudy.diagnostics.factor.observations import standardised
+from multistudy.diagnostics.factor.orientation import Factors
+from multistudy.diagnostics.factor.result import FactorResult
+from multistudy.diagnostics.factor.rows import Prediction, study_means, study_noise
+from multistudy.diagnostics.summary import Description
+from multistudy.inference.factor.guide import Guide
+
+if TYPE_CHECKING:
+    from multistudy.diagnostics.report.page import Section
+
+
+class FactorFit(Fit):
+    """A fitted `FactorRegression` or `MultiStudyFactors`.
+
+    After a `transform`, `fitted` and `corrected` are back on the original scale, and parameters are on the log scale.
+
+    Examples
+    --------
+    Correct a batch that the fit never saw:
+
+    >>> import multistudy as ms
+    >>> frame = ms.datasets.bladder().to_frame()
+    >>> later = frame["batch"] == "1"
+    >>> fit = ms.fit(ms.FactorRegression(factors=3), ms.Studies(frame[~later], "batch", "cancer"))
+    >>> fit.corrected(frame[later]).shape
+    (11, 500)
+    >>> list(fit.variance_explained.columns)
+    ['covariates', 'F1', 'F2', 'F3', 'noise']
+    """
+
+    _result: FactorResult
+
+    # Parameters
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """Variable × shared factor, strongest factor first.
+
+        Under a spike-and-slab prior, a loading that is not selected is 0. Under others, factors are varimax-rotated.
+        """
+        return self._loadings(self._result.shared)
+
+    @property
+    def specific_loadings(self) -> dict[Hashable, pd.DataFrame]:
+        """For each study, a table of variable × that study's own factors, oriented as `loadings` are."""
+        return dict(zip(self.data.studies, map(self._loadings, self._result.specific), strict=True))
+
+    @property
+    def inclusion(self) -> pd.DataFrame:
+        """Variable × shared factor: the probability that a loading is in the slab of a spike-and-slab prior."""
+        return self._inclusion(self._result.shared)
+
+    @property
+    def specific_inclusion(self) -> dict[Hashable, pd.DataFrame]:
+        """For each study, variable × its own factors: the probability that a loading is in the slab."""
+        return dict(zip(self.data.studies, map(self._inclusion, self._result.specific), strict=True))
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """Variable × study: the means, with the covariates at their average over all the rows."""
+        means = study_means(self._result.posterior, self._result.scaling)
+        return self._by_variable(means, self.data.studies.rename("study"))
+
+    @property
+    def noise(self) -> pd.DataFrame:
+        """Variable × study: the noise variances."""
+        noise = study_noise(self._result.posterior, self._result.scaling)
+        return self._by_variable(noise, self.data.studies.rename("study"))
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Variable × covariate term: the effect of one unit, or of a level against the first. NaN if unknowable."""
+        return self._by_variable(self._result.coefficients, self.data.design.columns.rename("covariate"))
+
+    @property
+    def variance_explained(self) -> pd.DataFrame:
+        """Study × source: shares of the variance within each study, over the standardised variables.
+
+        The sources are the covariates, each shared factor, the study's own factors, and noise.
+        """
+        return tables.variance_explained(self._result)
+
+    @property
+    def criteria(self) -> pd.Series:
+        """Under the flat prior: the maximum `log_likelihood`, the number of `parameters`, `aic` and `bic`."""
+        if not self.model.flat:
+            raise AttributeError("AIC and BIC need maximum likelihood: fit with prior='flat'.")
+        return tables.information_criteria(self._result)
+
+    @property
+    def objective(self) -> pd.Series:
+        """The ELBO, or EM's log density, at each iteration since the numbers of factors were settled.
+
+        It is that of the standardised data.
+        """
+        return pd.Series(self._result.posterior.stats.objective, name="objective", copy=True).rename_axis("iteration")
+
+    def intervals(self, name: str, probability: float = 0.9) -> pd.DataFrame:
+        """Equal-tailed posterior intervals for the entries of a table.
+
+        After "vi" and "svi" they come from short Gibbs runs, which are made on first use.
+
+        Parameters
+        ----------
+        name : {"loadings", "specific_loadings", "coefficients", "scores", "means", "noise"}
+            The table.
+        probability : float
+            What each interval holds.
+
+        Returns
+        -------
+        DataFrame
+            The `mean`, `lower` and `upper` of each entry. They are NaN where no data inform it.
+        """
+        return intervals.intervals(self._result, name, probability)
+
+    def covariance(
+        self, study: Hashable | None = None, variables: Names = None, probability: float = 0.9
+    ) -> pd.DataFrame:
+        """The model's covariances, with equal-tailed posterior intervals.
+
+        Parameters
+        ----------
+        study : label, optional
+            A study, for its whole covariance Σ_s. By default, the part ΦΦ' that all studies share.
+        variables : list, optional
+            Up to 2,000 variables. By default, all of them.
+        probability : float
+            What each interval holds.
+
+        Returns
+        -------
+        DataFrame
+            The `mean`, `lower` and `upper` for each pair `a`, `b` of variables.
+        """
+        return intervals.covariance(self._result, study, variables, probability)
+
+    # Rows
+
+    def scores(self, new: NewRows = None) -> pd.DataFrame:
+        """The posterior mean of each row's scores on the shared factors.
+
+        Parameters
+        ----------
+        new : DataFrame, AnnData or Studies, optional
+            Rows with the training columns; by default, the training rows. A row of a known study
+            gets the same scores alone or among others. A new study is first fitted to its rows here.
+
+        Returns
+        -------
+        DataFrame
+            Row × shared factor.
+        """
+        return self._scores(self._predict(new))
+
+    def specific_scores(self, new: NewRows = None) -> dict[Hashable, pd.DataFrame]:
+        """The posterior mean of each row's scores on its study's own factors.
+
+        Parameters
+        ----------
+        new : DataFrame, AnnData or Studies, optional
+            Rows with the training columns; by default, the training rows. A new study gets its own factors.
+
+        Returns
+        -------
+        dict of DataFrame
+            For each study that has rows, row × that study's factors.
+        """
+        return _specific_scores(self._predict(new))
+
+    def fitted(self, new: NewRows = None) -> pd.DataFrame:
+        """The noise-free mean of every cell, which imputes the missing ones.
+
+        Parameters
+        ----------
+        new : DataFrame, AnnData or Studies, optional
+            Rows with the training columns; by default, the training rows.
+
+        Returns
+        -------
+        DataFrame
+            Row × variable, in the data's own units.
+        """
+        prediction = self._predict(new)
+        return _cells(prediction, prediction.fitted())
+
+    def corrected(self, new: NewRows = None) -> pd.DataFrame:
+        """The data without their batch effects, as if from one average study or from the data's `reference`.
+
+        Means move to the size-weighted mean, specific factors and the terms in `remove` are taken out, and
+        residuals are rescaled to the pooled noise. The other covariates' effects and the shared factors are kept.
+
+        Parameters
+        ----------
+        new : DataFrame, AnnData or Studies, optional
+            Rows with the training columns; by default, the training rows. A study that the fit never saw
+            gets its own means, noise and specific factors from its rows here, with all else held fixed.
+
+        Returns
+        -------
+        DataFrame
+            Row × variable, in the data's own units. Missing cells stay missing.
+        """
+        prediction = self._predict(new)
+        return _cells(prediction, prediction.corrected())
+
+    def log_density(self, new: NewRows = None) -> pd.Series:
+        """The log predictive density of each row, with its scores and missing cells integrated out.
+
+        After "vi" and "svi" it includes the parameters' variances, and factors too weak to be reported;
+        the first call fits those. After a sampler it averages over the draws, and after "em" it is the
+        density at the estimate.
+
+        Parameters
+        ----------
+        new : DataFrame, AnnData or Studies, optional
+            Rows with the training columns; by default, the training rows.
+
+        Returns
+        -------
+        Series
+            One value for each row, in the data's own units.
+        """
+        return super().log_density(new)
+
+    def annotate(self, adata: Any, key: str = "multistudy") -> None:
+        """Write the results for an AnnData's rows into it, where scanpy looks for them.
+
+        Parameters
+        ----------
+        adata : AnnData
+            Rows with the training columns. Variables that the fit lacks get loadings of zero, and NaN in the layer.
+        key : str
+            The results go to `obsm["X_{key}"]`, `varm["{key}_loadings"]`, `layers["{key}_corrected"]` and `uns[key]`.
+        """
+        annotate(self._result, adata, key)
+
+    # NumPyro
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords with which `model.program` describes the standardised training data.
+
+        Set `x` to None to simulate.
+        """
+        result = self._result
+        result.require_rows("`arguments`")
+        return {"structure": result.posterior.structure} | standardised(result.data, result.scaling).as_arguments()
+
+    @property
+    def guide(self) -> Callable[..., None]:
+        """After "vi" or "svi", the mean-field approximation as a NumPyro guide for `model.program(**arguments)`."""
+        result = self._result
+        if result.posterior.variational is None:
+            raise AttributeError(f"{self.method!r} gives draws or a point estimate. Fit with 'vi' for a guide.")
+        result.require_rows("`guide`")
+        return Guide(result.model, result.posterior, standardised(result.data, result.scaling))
+
+    # Labels
+
+    def _predict(self, new: NewRows) -> Prediction:
+        return self._result.predict(self._result.read(new))
+
+    def _by_variable(self, values: np.ndarray, columns: pd.Index) -> pd.DataFrame:
+        return pd.DataFrame(values.T, self.data.variables.rename("variable"), columns, copy=True)
+
+    def _loadings(self, factors: Factors) -> pd.DataFrame:
+        return self._by_variable(self._result.scaling.to_units(factors.selected), factors.names)
+
+    def _inclusion(self, factors: Factors) -> pd.DataFrame:
+        if not self.model.loading_prior.sparse:
+            raise AttributeError("Only spike-and-slab priors, such as 'mom', give inclusion probabilities.")
+        return self._by_variable(self._result.scaling.widen(factors.inclusion), factors.names)
+
+    def _scores(self, prediction: Prediction) -> pd.DataFrame:
+        return pd.DataFrame(prediction.scores(), prediction.data.index, self._result.shared.names)
+
+    def _describe(self) -> Description:
+        return summary.describe(self._result)
+
+    def _sections(self) -> list["Section"]:
+        from multistudy.diagnostics.factor.report import sections
+
+        return sections(self._result)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        named = {"loadings": self.loadings} | self._tables_of(self._predict(None))
+        named |= {"noise": self.noise, "variance_explained": self.variance_explained}
+        if self.data.design.shape[1]:
+            named["coefficients"] = self.coefficients
+        if self.model.loading_prior.sparse:
+            named["inclusion"] = self.inclusion
+        if self.model.ranks[1] != 0:
+            named["specific_loadings"] = pd.concat(self.specific_loadings, names=["study"])
+        return named
+
+    def _row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
+        prediction = self._predict(new)
+        log_density = pd.DataFrame({"log_density": self._result.density_of(prediction)}, prediction.data.index)
+        return self._tables_of(prediction) | {"log_density": log_density}
+
+    def _tables_of(self, prediction: Prediction) -> dict[str, pd.DataFrame]:
+        named = {"scores": self._scores(prediction), "corrected": _cells(prediction, prediction.corrected())}
+        if self.model.ranks[1] != 0:
+            named["specific_scores"] = pd.concat(_specific_scores(prediction), names=["study"])
+        return named
+
+
+def _cells(prediction: Prediction, values: np.ndarray) -> pd.DataFrame:
+    data = prediction.data
+    return pd.DataFrame(data.transform.inverse(values), data.index, data.variables, copy=False)
+
+
+def _specific_scores(prediction: Prediction) -> dict[Hashable, pd.DataFrame]:
+    data = prediction.data
+    return {
+        data.studies[study]: pd.DataFrame(scores, data.index[data.study == study], factors.names)
+        for study, factors, scores in prediction.specific_scores()
+    }

@@ -1,0 +1,165 @@
+"""A fitted factor model in a saved file. docs/saved-fits.md lists the groups and their variables."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+from xarray import Dataset
+
+from multistudy.data.scaling import Scaling
+from multistudy.diagnostics.arviz import to_group
+from multistudy.diagnostics.factor import draws
+from multistudy.diagnostics.factor.draws import Sample
+from multistudy.diagnostics.factor.result import FactorResult
+from multistudy.diagnostics.factor.rows import study_means, study_noise
+from multistudy.diagnostics.result import FEATURE
+from multistudy.inference.base import Draws, FitStats
+from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.state import BLOCKS, EFFECTS, LOADINGS, MEANS, SHARED, SPECIFIC
+from multistudy.models.structure import Structure
+from multistudy.storage.groups import Saved
+
+MODELLED = "modelled_feature"
+FIRST_AXIS = {MEANS: "study", EFFECTS: "whitened", SHARED: "column", SPECIFIC: "specific_column", "precision": "study"}
+SCALING_DIMS = {
+    "covariate_mean": ("covariate",),
+    "covariate_centre": ("study", "covariate"),
+    "whitening": ("covariate", "whitened"),
+    "centre": ("study", FEATURE),
+    "slope": ("whitened", FEATURE),
+    "scale": (FEATURE,),
+    "estimable": ("covariate", FEATURE),
+    "counts": ("study", FEATURE),
+    "constant": ("study", FEATURE),
+    "informative": ("row",),
+}
+
+
+def to_groups(result: FactorResult, rows: bool) -> dict[str, Dataset]:
+    """The groups that describe `result`. `tables` is for other readers, and `load` doesn't need it."""
+    coords = result.coords | {MODELLED: result.data.variables[result.modelled]}
+    scaling = {field.name: np.asarray(getattr(result.scaling, field.name)) for field in fields(Scaling)}
+    if not rows:
+        del scaling["informative"]
+    groups = {
+        "tables": to_group(_tables(result), draws.DIMS | {"inclusion": draws.DIMS["included"]}, coords, drawn=False),
+        "preprocessing": to_group(scaling, SCALING_DIMS, coords, drawn=False),
+        "estimate": _posterior_group(result.posterior, coords),
+    }
+    if result.predictive_posterior is not result.posterior:
+        groups["predictive_estimate"] = _posterior_group(_for_prediction(result.predictive_posterior), coords)
+    return groups
+
+
+def _tables(result: FactorResult) -> dict[str, np.ndarray]:
+    """The results as `FactorFit` reports them."""
+    scaling = result.scaling
+    specific = result.posterior.structure.by_study(np.vstack([own.selected for own in result.specific]))
+    tables = {
+        "loadings": scaling.to_units(result.shared.selected),
+        "specific_loadings": scaling.to_units(specific),
+        "coefficients": result.coefficients,
+        "means": study_means(result.posterior, scaling),
+        "noise": study_noise(result.posterior, scaling),
+    }
+    if result.model.loading_prior.sparse:
+        tables["inclusion"] = scaling.widen(result.shared.inclusion)
+    return {name: values.mT for name, values in tables.items()}
+
+
+def _for_prediction(posterior: FactorPosterior) -> FactorPosterior:
+    """Without the variational factors that only a guide or a further fit would need."""
+    assert posterior.variational is not None
+    estimate = {name: posterior.estimate[name] for name in FIRST_AXIS}
+    return replace(posterior, estimate=estimate, variational={"precision_shape": posterior.variational["precision_shape"]})
+
+
+def _posterior_group(posterior: FactorPosterior, coords: dict[str, Any]) -> Dataset:
+    """Each array is named for its site and for what it says of it, as in `mean.loadings`."""
+    parts = {
+        "mean": posterior.estimate,
+        "variance": posterior.variance,
+        "inclusion": posterior.inclusion,
+        "variational": posterior.variational or {},
+    }
+    arrays = {"gram": posterior.gram, "membership": posterior.structure.membership}
+    dims: dict[str, tuple[str, ...]] = {"gram": ("study", "regressor", "other_regressor"), "membership": ("study", "any_column")}
+    for part, by_site in parts.items():
+        for name, values in by_site.items():
+            first = next(axis for site, axis in FIRST_AXIS.items() if name.startswith(site))
+            second = MODELLED if values.shape[-1] == posterior.structure.variables else "every_feature"
+            arrays[f"{part}.{name}"] = values
+            dims[f"{part}.{name}"] = (first, second)[: values.ndim]
+    group = to_group(arrays, dims, coords, drawn=False)
+    group["specific_factors"] = "study", np.array(posterior.structure.specific)
+    group.attrs = {
+        "shared_factors": posterior.structure.shared,
+        "capacity": np.array(posterior.capacity),
+        "at_bound": " ".join(posterior.at_bound),
+        "stuck": np.int8(posterior.stuck),
+    }
+    return group
+
+
+def from_groups(saved: Saved, stats: FitStats) -> FactorResult:
+    """The result that `to_groups` described."""
+    predictive = _read_posterior(saved, "predictive_estimate", stats) if "predictive_estimate" in saved.groups else None
+    posterior = _read_posterior(saved, "estimate", stats)
+    attributes = saved.groups["posterior"].attrs
+    sample = None
+    if attributes["draws_method"] != draws.ESTIMATE:
+        r_hat = attributes.get("draws_split_r_hat")
+        parameters = parameter_draws(saved, posterior.structure)
+        sample = Sample(attributes["draws_method"], parameters, {}, None if r_hat is None else float(r_hat))
+    scaling = _read_scaling(saved)
+    return FactorResult(
+        saved.model, saved.method, saved.options, saved.data, saved.sizes, posterior, scaling, sample, predictive
+    )
+
+
+def _read_scaling(saved: Saved) -> Scaling:
+    arrays: dict[str, Any] = saved.arrays("preprocessing")
+    sizes = {"study": len(saved.sizes), FEATURE: len(saved.data.variables)}
+    for name, dims in SCALING_DIMS.items():
+        if name not in arrays:  # empty arrays aren't written
+            dtype = bool if name in ("estimable", "informative") else float
+            arrays[name] = np.zeros([sizes.get(dim, 0) for dim in dims], dtype)
+    return Scaling(**arrays | {"looks_unlogged": bool(arrays["looks_unlogged"])})
+
+
+def _read_posterior(saved: Saved, name: str, stats: FitStats) -> FactorPosterior:
+    arrays = saved.arrays(name)
+    attributes = saved.groups[name].attrs
+    variables = arrays["mean.precision"].shape[1]
+    shared_capacity, specific_capacity = attributes["capacity"].tolist()
+
+    def part(prefix: str, blocks: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
+        found = {key.removeprefix(f"{prefix}."): values for key, values in arrays.items() if key.startswith(f"{prefix}.")}
+        return {block: np.zeros((0, variables)) for block in blocks} | found
+
+    return FactorPosterior(
+        part("mean", BLOCKS),
+        stats,
+        part("variational") or None,
+        structure=Structure(variables, int(attributes["shared_factors"]), tuple(arrays["specific_factors"].tolist())),
+        variance=part("variance", BLOCKS),
+        inclusion=part("inclusion", LOADINGS),
+        gram=arrays["gram"],
+        capacity=(shared_capacity, specific_capacity),
+        at_bound=tuple(attributes["at_bound"].split()),
+        stuck=bool(attributes["stuck"]),
+    )
+
+
+def parameter_draws(saved: Saved, structure: Structure) -> Draws:
+    """The draws in ArviZ's group `posterior` that don't belong to a row, with the empty arrays that it leaves out."""
+    found = saved.arrays("posterior")
+    found.pop("scores", None)
+    *axes, variables, _ = found["noise"].shape
+    empty = {
+        "coefficients": np.zeros((*axes, variables, 0)),
+        "loadings": np.zeros((*axes, variables, 0)),
+        "specific_loadings": np.zeros((*axes, structure.studies, variables, 0)),
+        "factor_variance": np.zeros((*axes, 0)),
+    }
+    return empty | found

@@ -1,0 +1,1 @@
+"""A fitted factor model in the units of its data, with its summary, figures and report."""

@@ -1,0 +1,109 @@
+"""From a table to a fitted factor model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from multistudy.data import DataError, Studies
+from multistudy.data.census import Shard
+from multistudy.data.errors import listing
+from multistudy.data.least_squares import learn_scaling
+from multistudy.data.scaling import Scaling
+from multistudy.data.shapes import MOST_CELLS
+from multistudy.diagnostics.factor.observations import source_of
+from multistudy.diagnostics.factor.result import FactorResult
+from multistudy.diagnostics.factor.rows import study_noise
+from multistudy.diagnostics.result import Result
+from multistudy.inference.compiling import float64
+from multistudy.inference.factor.backend.sharding import device_rows, over_processes
+from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.factor.engines import ENGINES
+from multistudy.inference.factor.problem import Problem, Start
+from multistudy.inference.factor.search.moves import limits_of
+from multistudy.inference.factor.state import SHARED, SPECIFIC
+from multistudy.inference.options import SAMPLERS, Options
+from multistudy.models.factor import FactorModel
+
+MOST_PAIRS, MOST_INCOMPLETE_PAIRS = 5_000_000, 500_000  # studies × variables; each needs about 8 GB
+MOST_FOR_NUTS = 2_000_000  # cells
+
+
+def fit_factors(
+    model: FactorModel,
+    data: Studies,
+    method: str,
+    options: Options,
+    start: Result | None = None,
+    devices: Sequence[Any] | None = None,
+) -> FactorResult:
+    """Standardise the `data` and run an engine, or raise a `DataError` if the model can't take them."""
+    _require_memory(len(data.studies), len(data.variables), "variables", MOST_PAIRS)
+    _require_engine_can_hold(data, method, devices)
+    shard = Shard()
+    if devices:
+        parts = list(device_rows(len(data.x), devices).values())
+        shard = Shard(range(parts[0].start, parts[-1].stop), over_processes)
+
+    with float64():
+        scaling = learn_scaling(data, shard)
+        source = source_of(data, scaling, shard)
+        incomplete = int((source.counts < source.sizes[:, None]).any(0).sum())
+        _require_memory(len(data.studies), incomplete, "incomplete variables", MOST_INCOMPLETE_PAIRS)
+        if model.flat:
+            _require_rows_for_ranks(model, data, source)
+        first = None if start is None else _start_from(start, data, scaling)
+        posterior = ENGINES[method](Problem(model, source, options, first, devices or None))
+
+    sizes = data.sizes.to_numpy()
+    result = FactorResult(model, method, options, data, sizes, replace(posterior, draws=None), scaling)
+    if posterior.draws is None or posterior.stats.convergence is None:
+        return result
+    return replace(result, given_sample=result.sample_of(method, posterior.draws, posterior.stats.convergence.r_hat))
+
+
+def _start_from(earlier: Result, data: Studies, scaling: Scaling) -> Start:
+    """An earlier fit's posterior means, on this fit's scale."""
+    if not (
+        isinstance(earlier, FactorResult)
+        and earlier.data.variables.equals(data.variables)
+        and earlier.data.studies.equals(data.studies)
+        and (earlier.modelled == scaling.modelled).all()
+    ):
+        raise DataError("`start` must be a factor fit of the same variables and studies, in the same order.")
+    ratio = scaling.to_standard(earlier.scaling.scale)
+    noise = scaling.to_standard(study_noise(earlier.posterior, earlier.scaling)) / scaling.scale[scaling.modelled]
+    return Start(earlier.shared.mean * ratio, [own.mean * ratio for own in earlier.specific], noise)
+
+
+def _require_memory(studies: int, number: int, kind: str, most: int) -> None:
+    """Memory grows with each study's own parameters, and with their cross-products where cells are missing."""
+    if studies * number > most:
+        raise DataError(
+            f"{studies:,} studies × {number:,} {kind} would need about {8 * studies * number / most:,.0f} GB. "
+            f"Keep at most {most // studies:,} {kind}, or merge studies."
+        )
+
+
+def _require_engine_can_hold(data: Studies, method: str, devices: Sequence[Any] | None) -> None:
+    cells = math.prod(data.x.shape)
+    if method in SAMPLERS and (devices or not data.in_memory):
+        raise DataError(f"{method!r} needs all the rows in memory, on one device. Use 'vi' or 'svi'.")
+    if method == "nuts" and cells > MOST_FOR_NUTS:
+        raise DataError(f"'nuts' takes at most {MOST_FOR_NUTS:,} cells, not {cells:,}. Use 'gibbs'.")
+    on_each_device = cells // len(devices or [None])
+    if method != "svi" and on_each_device > MOST_CELLS:
+        raise DataError(
+            f"{method!r} holds at most {MOST_CELLS:,} cells on one device, not {on_each_device:,}. "
+            "Use 'svi', or more `devices`."
+        )
+
+
+def _require_rows_for_ranks(model: FactorModel, data: Studies, source: Source) -> None:
+    """Refuse exact numbers of factors that the data are too small to hold."""
+    limits = limits_of(model, source.sizes, source.counts.shape[1], source.terms)
+    for name, kind in (SHARED, "factors"), (SPECIFIC, "specific factors"):
+        least, most = limits[name]
+        if (most < least).any():
+            where = f"Studies {listing(data.studies[most < least])}" if name == SPECIFIC else "These data"
+            raise DataError(f"{where} can hold at most {most.min()} {kind}, not {least}. Ask for fewer.")

@@ -1,0 +1,37 @@
+"""A table as the standardised arrays that the factor engines take."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from multistudy.data import Studies
+from multistudy.data.census import Shard
+from multistudy.data.scaling import Scaling
+from multistudy.inference.factor.backend.sources import Source
+from multistudy.models.base import Observations
+
+
+def standardised(data: Studies, scaling: Scaling) -> Observations:
+    """All the rows of `data` at once."""
+    return Observations(scaling.standardise(data), data.study, scaling.covariates(data))
+
+
+def source_of(data: Studies, scaling: Scaling, shard: Shard | None = None) -> Source:
+    """The training rows a chunk at a time, so that no standardised copy of the whole is made."""
+    shard = shard or Shard()
+
+    def read(part: range) -> Iterator[tuple[int, Observations]]:
+        for start, x in data.chunks(part):
+            yield start, standardised(data.subset(slice(start, start + len(x)), x), scaling)
+
+    return Source(
+        read,
+        study=np.where(scaling.informative, data.study, -1),
+        counts=scaling.counts[:, scaling.modelled],
+        sizes=np.bincount(data.study[scaling.informative], minlength=len(data.studies)),
+        terms=data.design.shape[1],
+        part=range(len(data.study)) if shard.rows is None else shard.rows,
+        combine=shard.combine,
+        streams=not data.in_memory,
+        identified=scaling.identified,
+    )

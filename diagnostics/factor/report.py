@@ -1,0 +1,119 @@
+"""What the report of a factor fit shows, and how it explains it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from multistudy.diagnostics.batches import batch_share, principal_scores, z_scores
+from multistudy.diagnostics.factor import figures, tables
+from multistudy.diagnostics.factor.intervals import intervals
+from multistudy.diagnostics.factor.result import FactorResult
+from multistudy.diagnostics.plots import panels
+from multistudy.diagnostics.report.page import Section
+
+MOST_STUDIES, MOST_SPECIFIC = 8, 5  # in the heat maps
+MOST_EFFECTS = 15  # in their table
+MOST_CELLS = 2_000_000  # behind the principal components
+
+
+def sections(result: FactorResult) -> list[Section]:
+    """The figures and tables, in the order of the page."""
+    return [*_correction(result), _variance(result), *_shared(result), *_specific(result), *_effects(result)]
+
+
+def _correction(result: FactorResult) -> Iterator[Section]:
+    modelled = result.modelled
+    if len(result.sizes) < 2 or modelled.sum() < 2:
+        return
+    with_data = np.flatnonzero(~np.isnan(result.data.x).all(1))
+    data = result.data.subset(np.random.default_rng(0).permutation(with_data)[: max(MOST_CELLS // len(modelled), 300)])
+    corrected = data.transform.forward(data.transform.inverse(result.predict(data).corrected()))
+    cells = {"Before correction": data.x, "After correction": corrected}
+    standardised = {name: z_scores(x[:, modelled & ~np.isnan(x).all(0)]) for name, x in cells.items()}
+    kept = data.design.to_numpy()[:, ~data.removed]
+    before, after = (batch_share(z, data.study, kept) for z in standardised.values())
+
+    text = (
+        "Each point is a sample, placed by its scores on the first two principal components. Differences between "
+        f"the studies' means make up {before:.1%} of the variance before correction, and {after:.1%} after. "
+    )
+    if data.terms.keep:
+        text += "The covariates' effects are set aside in those figures, and kept in the corrected data."
+    else:
+        text += "No covariate was given, so any real difference between the studies' samples is removed as well."
+    views = {name: principal_scores(z) for name, z in standardised.items()}
+    yield Section("Samples before and after correction", text, panels.score_panels(views, figures.usual_colours(data)))
+
+
+def _variance(result: FactorResult) -> Section:
+    text = "What accounts for the differences among the samples of each study, with every variable weighted alike."
+    if len(result.sizes) > panels.MOST_BARS:
+        text += f" These are the first {panels.MOST_BARS} studies."
+    return Section("Variance explained", text, figures.variance_explained(result))
+
+
+def _shared(result: FactorResult) -> Iterator[Section]:
+    loadings = tables.standardised_loadings(result)
+    if loadings.empty:
+        return
+    sparse = result.model.loading_prior.sparse
+    text = (
+        "A factor is a set of variables that rise and fall together in every study. Red variables rise with it, "
+        "and blue ones fall; reversing all of a factor's signs would mean the same. "
+    )
+    if sparse:
+        text += "Blank cells were not selected. "
+    text += "Where variables are many, the map has each factor's strongest."
+    if loadings.shape[1] > figures.MOST_FACTORS:
+        text += f" It shows the first {figures.MOST_FACTORS} of {loadings.shape[1]} factors."
+    yield Section("Loadings", text, figures.loadings(result))
+
+    shares = tables.overall_variance_explained(result)[loadings.columns]
+    table = pd.DataFrame({"Factor": loadings.columns, "Variance": [f"{share:.1%}" for share in shares]})
+    if sparse:
+        table["Selected"] = [f"{number:,}" for number in (loadings != 0).sum()]
+    for heading, sign in ("Rise with it", 1), ("Fall with it", -1):
+        strongest = [(sign * column / column.abs().max()).nlargest(6) for _, column in loadings.items()]
+        table[heading] = [", ".join(map(str, top.index[top > 0.3])) for top in strongest]
+    yield Section("Factors", "The variables with the largest loadings on each factor, strongest first.", table=table)
+
+
+def _specific(result: FactorResult) -> Iterator[Section]:
+    ranks = np.array(result.posterior.structure.specific)
+    if not ranks.any():
+        return
+    maps = {
+        str(study): tables.standardised_loadings(result, study).iloc[:, :MOST_SPECIFIC]
+        for study in result.data.studies[ranks > 0][:MOST_STUDIES]
+    }
+    text = (
+        "Patterns that a study has beyond the shared ones: its own biology or habits, or an artefact. Correction "
+        "removes them. Factors with the same name in different studies are unrelated."
+    )
+    if sum(table.shape[1] for table in maps.values()) < ranks.sum():
+        text += f" The maps show up to {MOST_SPECIFIC} factors, of up to {MOST_STUDIES} studies."
+    yield Section("Study-specific loadings", text, panels.loadings_map(maps))
+
+
+def _effects(result: FactorResult) -> Iterator[Section]:
+    data = result.data
+    kept = ~data.removed
+    if not kept.any():
+        return
+    # An effect's size is how far it moves its variable, in standard deviations of both.
+    effects = result.coefficients[kept].T
+    scale = np.where(result.modelled, result.scaling.scale, np.inf)
+    sizes = abs(effects) * data.design.std().to_numpy()[kept] / scale[:, None]
+    entries = pd.MultiIndex.from_product([data.variables, data.design.columns[kept]], names=["Variable", "Covariate"])
+    largest = pd.Series(sizes.ravel(), entries).dropna().nlargest(MOST_EFFECTS).index
+    table = pd.Series(effects.ravel(), entries)[largest].map("{:.3g}".format).to_frame("Effect")
+
+    text = "The largest for their variables' spread. An effect is that of one unit, or of a level against the first. "
+    if result.without_new_draws is result and not result.posterior.is_point_estimate:
+        bounds = intervals(result, "coefficients", 0.9).loc[largest, ["lower", "upper"]].to_numpy()
+        table["90% interval"] = ["{:.3g} to {:.3g}".format(*pair) for pair in bounds]
+        text += "The largest of many effects can leave out zero by chance."
+    else:
+        text += "For intervals, fit by 'gibbs', or by 'vi' with a number of `draws`."
+    yield Section("Covariate effects", text, table=table.reset_index())

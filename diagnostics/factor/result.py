@@ -1,0 +1,249 @@
+"""A fitted factor model, as arrays in the data's units."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from multistudy.data import Studies
+from multistudy.data.scaling import Scaling
+from multistudy.diagnostics.checks import continuous_plan
+from multistudy.diagnostics.factor import draws
+from multistudy.diagnostics.factor.draws import Sample
+from multistudy.diagnostics.factor.observations import source_of, standardised
+from multistudy.diagnostics.factor.orientation import Factors, shared_factors, specific_factors
+from multistudy.diagnostics.factor.rows import Prediction
+from multistudy.diagnostics.result import CONTINUOUS_DENSITY, FEATURE, CheckPlan, Result, RowDraws
+from multistudy.inference import sites
+from multistudy.inference.base import Draws, pooled
+from multistudy.inference.compiling import float64
+from multistudy.inference.factor import predict
+from multistudy.inference.factor.continuation import with_spare_columns
+from multistudy.inference.factor.gibbs import short_runs
+from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.state import BLOCKS, EFFECTS, MEANS
+from multistudy.inference.factor.updates import has_updates
+from multistudy.inference.options import SAMPLERS
+from multistudy.models.factor import FactorModel
+from multistudy.models.structure import Structure
+
+BATCH_CELLS = 2**22  # simulated at a time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FactorResult(Result):
+    """A fit of a `FactorModel`. Its `posterior` is on the standardised scale, and `scaling` maps that back.
+
+    Attributes
+    ----------
+    given_sample
+        The draws, if a sampler or a file gave them. Otherwise they are made when they are needed.
+    given_predictive
+        The posterior with spare columns, if a file gave it. Otherwise it is fitted when it is needed.
+    """
+
+    model: FactorModel
+    posterior: FactorPosterior
+    scaling: Scaling
+    given_sample: Sample | None = None
+    given_predictive: FactorPosterior | None = None
+
+    # The estimate
+
+    @cached_property
+    def shared(self) -> Factors:
+        """The shared factors."""
+        return shared_factors(self.posterior, self.model.loading_prior.sparse)
+
+    @cached_property
+    def specific(self) -> list[Factors]:
+        """Each study's own factors."""
+        return [specific_factors(self.posterior, s, self.model.loading_prior.sparse) for s in range(len(self.sizes))]
+
+    @property
+    def modelled(self) -> np.ndarray:
+        """Which variables the model describes."""
+        return self.scaling.modelled
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """The covariates' effects, (C, p), with NaN where the observed cells can't show one."""
+        return np.where(self.scaling.estimable, self.scaling.coefficients(self.posterior.estimate[EFFECTS]), np.nan)
+
+    def predict(self, rows: Studies) -> Prediction:
+        """What the fit says about `rows`, which were read like the training data."""
+        return Prediction(self, self.scaling, self.shared, rows)
+
+    @cached_property
+    def predictive_posterior(self) -> FactorPosterior:
+        """The posterior that `log_density` uses. After VI it has spare columns, if the rows are at hand."""
+        if self.given_predictive is not None:
+            return self.given_predictive
+        if self.posterior.variational is None or not self.has_rows or not has_updates(self.model.loading_prior):
+            return self.posterior
+        with float64():
+            return with_spare_columns(self.model, source_of(self.data, self.scaling), self.posterior, self.options.seed)
+
+    def log_density(self, rows: Studies) -> np.ndarray:
+        """The log predictive density of each of the `rows`."""
+        return self.density_of(self.predict(rows))
+
+    def density_of(self, prediction: Prediction) -> np.ndarray:
+        """The log predictive density of each row of a `prediction`."""
+        sampled = pooled(self.site_draws) if self.method in SAMPLERS else None
+        return prediction.log_density(self.predictive_posterior, sampled)
+
+    # The draws
+
+    def sample_of(self, method: str, site_draws: Draws, r_hat: float | None = None) -> Sample:
+        """Draws of the program's sites, which are aligned with the estimate, as a `Sample`."""
+        parameters = draws.to_parameters(site_draws, self.posterior.structure, self.shared, self.specific, self.scaling)
+        return Sample(method, parameters, draws.hyperparameters_among(site_draws), r_hat)
+
+    @property
+    def _estimate_as_sample(self) -> Sample:
+        one_draw = {name: self.posterior.estimate[name][None, None] for name in (*BLOCKS, "precision")}
+        return self.sample_of(draws.ESTIMATE, one_draw)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The draws. Mean-field intervals are too narrow, so after VI they come from short Gibbs runs."""
+        if self.given_sample is not None:
+            return self.given_sample
+        if self.posterior.is_point_estimate:
+            return self._estimate_as_sample
+        self.require_rows("draws, intervals and `idata`")
+        with float64():
+            run = short_runs(self.model, source_of(self.data, self.scaling), self.posterior, self.options)
+        return self.sample_of(draws.SHORT_RUNS, run.draws, run.convergence.r_hat)
+
+    @property
+    def can_draw(self) -> bool:
+        """Whether the draws are there, or can be made."""
+        return self.given_sample is not None or self.posterior.variational is None or self.has_rows
+
+    @cached_property
+    def without_new_draws(self) -> Self:
+        """After VI, a result whose only draw is the estimate, unless a number of `draws` was asked for."""
+        if self.posterior.variational is None or (self.options.draws and self.can_draw):
+            return self
+        return replace(self, given_sample=self._estimate_as_sample)
+
+    @property
+    def parameter_draws(self) -> Draws:
+        """The draws in `idata.posterior` that don't belong to a row."""
+        return self.sample.parameters
+
+    @property
+    def site_draws(self) -> Draws:
+        """The draws of the weights and the noise precisions, with the factors in the order of the tables."""
+        return draws.to_sites(self.parameter_draws, self.posterior.structure, self.scaling)
+
+    @property
+    def draws_method(self) -> str:
+        """How the draws were made, in words."""
+        return self.sample.method
+
+    @property
+    def draws_attributes(self) -> dict[str, Any]:
+        """How the draws were made, and the worst split R-hat among the quantities that their run monitored."""
+        r_hat = self.sample.r_hat
+        return super().draws_attributes | ({} if r_hat is None else {"draws_split_r_hat": r_hat})
+
+    @property
+    def dims(self) -> Mapping[str, tuple[str, ...]]:
+        """The axes of each variable of `idata.posterior`, after chain and draw."""
+        return draws.DIMS
+
+    @property
+    def coords(self) -> dict[str, pd.Index]:
+        """The labels along those axes."""
+        longest = max((own.names for own in self.specific), key=len)
+        return super().coords | {"factor": self.shared.names, "specific_factor": longest}
+
+    def _row_draws(self) -> RowDraws:
+        """Each draw gets a draw of the scores. A lone estimate gets their means."""
+        axes = self.parameter_draws["noise"].shape[:2]
+        structure = self.posterior.structure
+        rng = np.random.default_rng(self.options.seed)
+        log_likelihood = np.empty((np.prod(axes), len(self.data.x)))
+        scores = np.empty((*log_likelihood.shape, structure.shared))
+        for part in predict.rows_under_draws(pooled(self.site_draws), structure, standardised(self.data, self.scaling)):
+            mean = part.scores.mean
+            drawn = mean if axes == (1, 1) else part.scores.draw(rng.standard_normal(mean.shape))
+            log_likelihood[part.draws, part.positions] = part.log_likelihood
+            scores[part.draws, part.positions] = drawn[..., : structure.shared]
+        log_likelihood += self.scaling.log_jacobian(self.data)
+        return RowDraws(log_likelihood.reshape(*axes, -1), {"scores": scores.reshape(*axes, *scores.shape[1:])})
+
+    def _log_prior(self) -> Draws:
+        """That of the means, the effects, the noise, and each column's hyperparameters."""
+        if self.sample.method == draws.ESTIMATE:
+            return {}
+        site_draws = self.site_draws
+        top_level = {name: site_draws[name] for name in (MEANS, EFFECTS, "precision") if site_draws[name].size}
+        top_level |= self.sample.hyperparameters
+        program = self._program_without_rows()
+        with float64():
+            names = [name for name in sites.latent_sites(program) if name in top_level]
+            terms = sites.log_prior(program, pooled(top_level), names)
+        return {name: values.reshape(site_draws[MEANS].shape[:2]) for name, values in terms.items()}
+
+    # Simulation, by the NumPyro program
+
+    def _program(self, structure: Structure, study: np.ndarray, covariates: np.ndarray) -> sites.BoundProgram:
+        arrays = {"study": study, "covariates": covariates}
+        return sites.BoundProgram(self.model.program, arrays, (("structure", structure),))
+
+    def _program_without_rows(self) -> sites.BoundProgram:
+        """The parameters don't depend on the rows, so one will do."""
+        return self._program(self.posterior.structure, np.zeros(1, int), np.zeros((1, len(self.scaling.slope))))
+
+    def prior_draws(self, size: int) -> Draws:
+        """One chain of `size` independent draws from the program's prior, with the fit's numbers of factors."""
+        if self.model.flat:
+            raise ValueError("The flat prior is improper, so it has no draws. Pass prior=False.")
+        names = (*BLOCKS, "precision")
+        with float64():
+            drawn = sites.predict(self._program_without_rows(), {}, size, names, self.options.seed)
+        none = np.zeros((size, 0, self.posterior.structure.variables))
+        return self.sample_of("prior", {name: drawn.get(name, none)[None] for name in names}).parameters
+
+    def simulate(self, parameters: Draws, rows: np.ndarray, columns: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+        """A table like `observed[rows][:, columns]`, with new scores, for each draw of the `parameters`."""
+        scaling = self.scaling.of_variables(columns)
+        data = self.data.subset(rows, np.empty((len(rows), 0)))
+        structure = replace(self.posterior.structure, variables=int(scaling.modelled.sum()))
+        program = self._program(structure, data.study, scaling.covariates(data))
+        baseline = scaling.baseline(data)
+
+        size = len(parameters["noise"])
+        batch = int(np.clip(BATCH_CELLS // baseline.size, 1, size))
+        by_variable = {name: values for name, values in parameters.items() if FEATURE in draws.DIMS[name]}
+        for start, own_seed in zip(range(0, size, batch), np.random.SeedSequence(seed).generate_state(size), strict=False):
+            chosen = np.arange(start, start + batch).clip(max=size - 1)  # one shape, and so one compile
+            some = {name: np.stack([values[i][..., columns, :] for i in chosen]) for name, values in by_variable.items()}
+            site_draws = {name: values for name, values in draws.to_sites(some, structure, scaling).items() if values.size}
+            with float64():
+                tables = sites.predict(program, site_draws, batch, ["x"], int(own_seed))["x"]
+            for table in tables[: size - start]:
+                yield baseline + scaling.to_units(table)
+
+    # Checks and comparisons
+
+    def check_plan(self, rng: np.random.Generator) -> CheckPlan:
+        """The correlations, variances and shapes of some of the modelled variables."""
+        return continuous_plan(self, rng)
+
+    @property
+    def density_kind(self) -> str:
+        """The kind of `log_density`, in words."""
+        return CONTINUOUS_DENSITY
+
+    @property
+    def loo_obstacle(self) -> str | None:
+        """Why LOO can't use the draws, if it can't."""
+        return "is a point estimate" if self.posterior.is_point_estimate else None

@@ -1,0 +1,63 @@
+"""The statistics of a factor fit that its tables, its summary and its report share."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from multistudy.diagnostics.factor.result import FactorResult
+from multistudy.diagnostics.factor.rows import study_noise
+from multistudy.inference.factor.posterior import free_parameters
+from multistudy.inference.factor.state import EFFECTS, SPECIFIC
+
+
+def standardised_loadings(result: FactorResult, study: Hashable | None = None) -> pd.DataFrame:
+    """Modelled variable × factor: the shared loadings, or a `study`'s own, in the variables' standard deviations."""
+    factors = result.shared if study is None else result.specific[result.data.position(study)]
+    return pd.DataFrame(factors.selected.T, result.data.variables[result.modelled], factors.names)
+
+
+def variance_explained(result: FactorResult) -> pd.DataFrame:
+    """Study × source: shares of the variance within each study, with all the standardised variables weighted alike."""
+    scaling = result.scaling
+    posterior = result.posterior
+    counts = scaling.counts[:, scaling.modelled]
+    observed_share = counts / posterior.gram[:, :1, 0]
+    covariates = slice(1, 1 + len(scaling.slope))
+    shared = slice(covariates.stop, covariates.stop + posterior.structure.shared)
+    specific = slice(shared.stop, None)
+
+    def sum_of_squares(span: slice, weights: np.ndarray) -> np.ndarray:
+        return (posterior.gram[:, span, span] @ weights * weights * observed_share[:, None]).sum((1, 2))
+
+    sources = {}
+    if len(scaling.slope):
+        sources["covariates"] = sum_of_squares(covariates, scaling.to_standard(scaling.slope) + posterior.estimate[EFFECTS])
+    rotation = result.shared.rotation
+    score_squares = (rotation @ posterior.gram[:, shared, shared] * rotation).sum(2)
+    loading_squares = observed_share @ (result.shared.mean**2).T
+    sources |= dict(zip(result.shared.names, (score_squares * loading_squares).T, strict=True))
+    if result.model.ranks[1] != 0:
+        sources["specific"] = sum_of_squares(specific, posterior.structure.by_study(posterior.estimate[SPECIFIC]))
+    noise = scaling.to_standard(study_noise(posterior, scaling)) / scaling.scale[scaling.modelled]
+    sources["noise"] = (counts * noise).sum(1)
+
+    table = pd.DataFrame(sources, result.data.studies.rename("study")).rename_axis(columns="source")
+    return table.div(table.sum(axis=1), axis=0)
+
+
+def overall_variance_explained(result: FactorResult) -> pd.Series:
+    """Each source's share of the variance, averaged over the studies by their sizes."""
+    return variance_explained(result).mul(result.sizes / result.sizes.sum(), axis=0).sum()
+
+
+def information_criteria(result: FactorResult) -> pd.Series:
+    """The maximum log-likelihood, the number of free parameters, AIC and BIC."""
+    scaling = result.scaling
+    log_likelihood = result.log_density(result.read(None)).sum()
+    measured = (scaling.counts[:, scaling.modelled] > 0).sum(1)
+    parameters = free_parameters(result.posterior.structure, len(scaling.slope), measured)
+    aic = 2 * parameters - 2 * log_likelihood
+    bic = math.log(scaling.informative.sum()) * parameters - 2 * log_likelihood
+    return pd.Series({"log_likelihood": log_likelihood, "parameters": parameters, "aic": aic, "bic": bic})
