@@ -245,7 +245,7 @@ def _missing(options: Columns) -> list[str] | dict[str, list[str]] | None:
 def _check_early(model: Model, data: "Studies") -> None:
     """Run the quick checks that the fit will repeat, so that their errors need not wait for JAX's import."""
     from multistudy.data.answers import binary
-    from multistudy.data.scaling import learn_scaling
+    from multistudy.data.least_squares import learn_scaling
 
     if model is not Model.ISING:
         learn_scaling(data)

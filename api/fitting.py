@@ -118,7 +118,9 @@ def fit(  # type: ignore[misc]  # the overloads' **options stand for the keyword
         raise TypeError(f"`devices` takes a list of JAX devices, such as jax.devices()[:2], not {devices!r:.80}.")
 
     model = model if isinstance(model, Model) else Program(model)
-    options = Options(seed, max_iterations, tolerance, accelerate, batch_size, chains, draws, warmup, progress or silent)
+    options = Options(
+        seed, max_iterations, tolerance, accelerate, batch_size, chains, draws, warmup, progress or silent
+    )
     return labelled(fit_model(model, data, method, options, None if start is None else start._result, devices))
 
 

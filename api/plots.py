@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 
-def _result_of(fit: Fit, kind: type[Fit]) -> Any:
+def _result_of(fit: Fit, kind: type) -> Any:
     if not isinstance(fit, kind):
         raise TypeError(f"This figure needs a {kind.__name__}, not a {type(fit).__name__}.")
     return fit._result

@@ -49,7 +49,9 @@ def learn_scaling(data: Studies, shard: Shard | None = None) -> Scaling:
 
     # The normal equations, with the studies' means taken out
     covariate_means = sums.covariates / np.c_[sizes, counts[:, incomplete]][:, None].clip(1)
-    values, vectors = np.linalg.eigh(sums.gram - sums.covariates.transpose(2, 1, 0) @ covariate_means.transpose(2, 0, 1))
+    values, vectors = np.linalg.eigh(
+        sums.gram - sums.covariates.transpose(2, 1, 0) @ covariate_means.transpose(2, 0, 1)
+    )
     inverse = vectors / np.where(values > NO_INFORMATION, values, np.inf)[:, None] @ vectors.mT
     slope = inverse[0] @ sums.cross
     slope[:, incomplete] = np.einsum("jab,bj->aj", inverse[1:], sums.cross[:, incomplete])

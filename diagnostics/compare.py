@@ -138,8 +138,9 @@ def assign_folds(data: Studies, folds: int, seed: int) -> np.ndarray:
     """Deal out the rows in turn, by study and then by category, so that every fold has its share of each."""
     if not 2 <= folds <= len(data.x):
         raise ValueError(f"folds must be 2 to {len(data.x):,}, not {folds}.")
-    categories = [data.covariates[name].fillna(-1) for name, known in data.terms.levels.items() if known is not None]
-    order = np.lexsort([np.random.default_rng(seed).random(len(data.x)), *categories, data.study])
+    categories = [name for name, known in data.terms.levels.items() if known is not None]
+    levels = data.covariates[categories].fillna(-1).to_numpy().T
+    order = np.lexsort([np.random.default_rng(seed).random(len(data.x)), *levels, data.study])
     return np.argsort(order) % folds
 
 

@@ -44,7 +44,9 @@ def fit_program(model: Model, data: Studies, options: Options) -> "ProgramResult
         # A site belongs to the rows if its shape changes with their number.
         every = np.arange(len(data.x))
         shapes, longer = (sites.all_sites(bind(model, data.subset(rows))) for rows in (every, np.r_[every, 0]))
-    by_row = tuple(name for name, site in shapes.items() if site.kind != "observed" and site.shape != longer[name].shape)
+    by_row = tuple(
+        name for name, site in shapes.items() if site.kind != "observed" and site.shape != longer[name].shape
+    )
     estimate = {name: values for name, values in posterior.estimate.items() if name not in by_row}
     return ProgramResult(model, "nuts", options, data, data.sizes.to_numpy(), replace(posterior, estimate=estimate))
 

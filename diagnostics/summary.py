@@ -9,6 +9,7 @@ import pandas as pd
 
 from multistudy.data import Studies
 from multistudy.data.errors import count
+from multistudy.data.sheets import is_default_index
 from multistudy.diagnostics.result import Result
 from multistudy.inference.base import TRUSTED
 from multistudy.inference.options import SAMPLERS
@@ -110,7 +111,7 @@ def describe_rows(result: Result, title: str, rows: Studies) -> Description:
             facts[name] = by_study(sizes.index[sizes > 0], sizes[sizes > 0], "row")
 
     notes = list(rows.notes)
-    if isinstance(rows.index, pd.RangeIndex):
+    if is_default_index(rows.index):
         notes.append("The rows are numbered in the file's order. To keep their IDs, name that column with --id.")
     if "New" in facts:
         notes.append(

@@ -151,7 +151,7 @@ def _require_memory(options: Options, bytes_per_draw: int) -> None:
 
 
 @compiled("kernel", "warmup", keep=12)
-def _initialise(kernel: MCMCKernel, warmup: int, key: jax.Array, start: Any, arguments: Any) -> Any:
+def _initialise(kernel: MCMCKernel, warmup: int, key: np.ndarray, start: Any, arguments: Any) -> Any:
     return kernel.init(jax.random.wrap_key_data(key, impl="threefry2x32"), warmup, start, arguments, {})
 
 

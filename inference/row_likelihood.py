@@ -5,6 +5,7 @@ importance sampling from a Laplace approximation, which is exact if they are Nor
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -35,7 +36,7 @@ def row_log_likelihood(program: BoundProgram, draws: dict[str, np.ndarray], rows
 
 
 @compiled("latent")
-def _under_each_draw(program: BoundProgram, draws: dict[str, Array], normals: Array, latent: Shapes) -> Array:
+def _under_each_draw(program: BoundProgram, draws: Mapping[str, Array], normals: Array, latent: Shapes) -> Array:
     _, rows, size = normals.shape
 
     def of_draw(draw: dict[str, Array]) -> Array:
@@ -75,7 +76,7 @@ def _log_joint(program: Any, latent: Shapes, z: Array) -> Array:
             if jnp.shape(log_prob)[:1] != (rows,):
                 raise ValueError(f"The site {name!r} needs a density for each row. Put the rows on its first axis.")
             terms.append(log_prob if site["scale"] is None else site["scale"] * log_prob)
-    return sum(term.reshape(rows, -1).sum(1) for term in terms)
+    return jnp.concat([term.reshape(rows, -1) for term in terms], axis=1).sum(1)
 
 
 def _laplace(log_joint: Any, start: Array) -> tuple[Array, Array, Array]:

@@ -1,6 +1,6 @@
 """What any NumPyro program says about draws of its sites: their densities, and new data."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ def log_prior(program: BoundProgram, draws: dict[str, np.ndarray], names: Iterab
 
 
 @compiled("names")
-def _log_prior(program: BoundProgram, draws: dict[str, Array], names: tuple[str, ...]) -> dict[str, Array]:
+def _log_prior(program: BoundProgram, draws: Mapping[str, Array], names: tuple[str, ...]) -> dict[str, Array]:
     def of_draw(draw: dict[str, Array]) -> dict[str, Array]:
         # Sites that the draw lacks are simulated. They reach no result, so that is never compiled.
         terms, _ = compute_log_probs(handlers.seed(program, 0), (), {}, draw)
@@ -89,6 +89,6 @@ def predict(
 
 @compiled("size", "names")
 def _predict(
-    program: BoundProgram, draws: dict[str, Array], size: int, names: tuple[str, ...], seed: int
+    program: BoundProgram, draws: Mapping[str, Array], size: int, names: tuple[str, ...], seed: int
 ) -> dict[str, Array]:
     return Predictive(program, draws, num_samples=size, return_sites=names)(jax.random.key(seed))

@@ -71,7 +71,9 @@ def _for_prediction(posterior: FactorPosterior) -> FactorPosterior:
     """Without the variational factors that only a guide or a further fit would need."""
     assert posterior.variational is not None
     estimate = {name: posterior.estimate[name] for name in FIRST_AXIS}
-    return replace(posterior, estimate=estimate, variational={"precision_shape": posterior.variational["precision_shape"]})
+    return replace(
+        posterior, estimate=estimate, variational={"precision_shape": posterior.variational["precision_shape"]}
+    )
 
 
 def _posterior_group(posterior: FactorPosterior, coords: dict[str, Any]) -> Dataset:
@@ -83,7 +85,10 @@ def _posterior_group(posterior: FactorPosterior, coords: dict[str, Any]) -> Data
         "variational": posterior.variational or {},
     }
     arrays = {"gram": posterior.gram, "membership": posterior.structure.membership}
-    dims: dict[str, tuple[str, ...]] = {"gram": ("study", "regressor", "other_regressor"), "membership": ("study", "any_column")}
+    dims: dict[str, tuple[str, ...]] = {
+        "gram": ("study", "regressor", "other_regressor"),
+        "membership": ("study", "any_column"),
+    }
     for part, by_site in parts.items():
         for name, values in by_site.items():
             first = next(axis for site, axis in FIRST_AXIS.items() if name.startswith(site))
@@ -124,7 +129,8 @@ def _read_scaling(saved: Saved) -> Scaling:
         if name not in arrays:  # empty arrays aren't written
             dtype = bool if name in ("estimable", "informative") else float
             arrays[name] = np.zeros([sizes.get(dim, 0) for dim in dims], dtype)
-    return Scaling(**arrays | {"looks_unlogged": bool(arrays["looks_unlogged"])})
+    arrays["looks_unlogged"] = bool(arrays["looks_unlogged"])
+    return Scaling(**arrays)
 
 
 def _read_posterior(saved: Saved, name: str, stats: FitStats) -> FactorPosterior:
@@ -134,7 +140,9 @@ def _read_posterior(saved: Saved, name: str, stats: FitStats) -> FactorPosterior
     shared_capacity, specific_capacity = attributes["capacity"].tolist()
 
     def part(prefix: str, blocks: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
-        found = {key.removeprefix(f"{prefix}."): values for key, values in arrays.items() if key.startswith(f"{prefix}.")}
+        found = {
+            key.removeprefix(f"{prefix}."): values for key, values in arrays.items() if key.startswith(f"{prefix}.")
+        }
         return {block: np.zeros((0, variables)) for block in blocks} | found
 
     return FactorPosterior(

@@ -29,7 +29,9 @@ def read(groups: dict[str, Dataset]) -> Result:
     """The result in the `groups` of a format 1 file."""
     record = _decode(json.loads(groups["multistudy"]["record"].to_numpy().tobytes()), groups)
     data = studies_from_format_1(record["data"])
-    saved = Saved(_model(record["model"]), record["method"], Options(**record["options"]), data, data.sizes.to_numpy(), groups)
+    saved = Saved(
+        _model(record["model"]), record["method"], Options(**record["options"]), data, data.sizes.to_numpy(), groups
+    )
     if record.name == "GraphFit":
         return with_saved_row_draws(graph.from_format_1(saved, record), saved)
     result = format_1_factor.read(saved, record)
@@ -88,4 +90,6 @@ def _decode(value: Any, groups: dict[str, Dataset]) -> Any:
 
 def _index(labels: list[Any], dtype: str, name: Any) -> pd.Index:
     """An Arrow dictionary's type can't be rebuilt from its name, so such labels keep their own types."""
-    return pd.Index(labels, None if dtype.startswith("dictionary") else dtype, name=name, tupleize_cols=False)
+    if dtype.startswith("dictionary"):
+        return pd.Index(labels, name=name, tupleize_cols=False)
+    return pd.Index(labels, dtype=dtype, name=name, tupleize_cols=False)

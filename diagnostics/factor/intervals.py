@@ -39,7 +39,9 @@ def intervals(result: FactorResult, name: str, probability: float) -> pd.DataFra
     _require_draws(result)
     # With no shared factor the scores are as empty as the loadings, and a file has neither.
     by_row = name == "scores" and len(result.shared.names) > 0
-    draws = pooled(result.row_draws.latent[name] if by_row else result.parameter_draws[name.replace("scores", "loadings")])
+    draws = pooled(
+        result.row_draws.latent[name] if by_row else result.parameter_draws[name.replace("scores", "loadings")]
+    )
 
     if name == "specific_loadings":
         tables = [

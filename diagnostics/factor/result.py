@@ -223,10 +223,16 @@ class FactorResult(Result):
         size = len(parameters["noise"])
         batch = int(np.clip(BATCH_CELLS // baseline.size, 1, size))
         by_variable = {name: values for name, values in parameters.items() if FEATURE in draws.DIMS[name]}
-        for start, own_seed in zip(range(0, size, batch), np.random.SeedSequence(seed).generate_state(size), strict=False):
+        for start, own_seed in zip(
+            range(0, size, batch), np.random.SeedSequence(seed).generate_state(size), strict=False
+        ):
             chosen = np.arange(start, start + batch).clip(max=size - 1)  # one shape, and so one compile
-            some = {name: np.stack([values[i][..., columns, :] for i in chosen]) for name, values in by_variable.items()}
-            site_draws = {name: values for name, values in draws.to_sites(some, structure, scaling).items() if values.size}
+            some = {
+                name: np.stack([values[i][..., columns, :] for i in chosen]) for name, values in by_variable.items()
+            }
+            site_draws = {
+                name: values for name, values in draws.to_sites(some, structure, scaling).items() if values.size
+            }
             with float64():
                 tables = sites.predict(program, site_draws, batch, ["x"], int(own_seed))["x"]
             for table in tables[: size - start]:

@@ -174,7 +174,7 @@ class Prediction:
         if unknown.any():
             raise DataError(
                 f"The fit had no values of {listing(self.data.variables[unknown])} for study "
-                f"{str(self.data.studies[piece.study])!r}, so it can't correct them. Empty them, or fit again with them."
+                f"{str(self.data.studies[piece.study])!r}, so it can't correct them. Empty them, or fit with them."
             )
 
     def _scores(self, piece: Piece) -> np.ndarray:

@@ -33,7 +33,9 @@ def variance_explained(result: FactorResult) -> pd.DataFrame:
 
     sources = {}
     if len(scaling.slope):
-        sources["covariates"] = sum_of_squares(covariates, scaling.to_standard(scaling.slope) + posterior.estimate[EFFECTS])
+        sources["covariates"] = sum_of_squares(
+            covariates, scaling.to_standard(scaling.slope) + posterior.estimate[EFFECTS]
+        )
     rotation = result.shared.rotation
     score_squares = (rotation @ posterior.gram[:, shared, shared] * rotation).sum(2)
     loading_squares = observed_share @ (result.shared.mean**2).T

@@ -20,7 +20,7 @@ def fit_page(result: Result, description: Description, checks: Checks, sections:
         for name, studies in flagged.groupby("check", sort=False)["study"]
     )
     facts = description.facts | {"Model check": f"It does not reproduce {misfits}" if misfits else "No clear misfit"}
-    trust = [_model_check(result, checks, flagged["check"].isin(CONTINUOUS).any()), *_convergence(result)]
+    trust = [_model_check(result, checks, any(flagged["check"].isin(CONTINUOUS))), *_convergence(result)]
     return render(description.title, facts, description.notes, [*sections, *trust], credit)
 
 

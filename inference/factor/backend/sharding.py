@@ -79,7 +79,8 @@ def sharded(source: Source, devices: Sequence[Any]) -> tuple[Totals, EStep]:
         return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, PartitionSpec(AXIS)), list(pieces))
 
     totals = replace(tiles.totals, squares=source.combine(squares, np.add))
-    everything = Tiles(*jax.tree.map(joined, *shards), totals=totals, height=tiles.height)
+    rows, bounds, splits = jax.tree.map(joined, *shards)
+    everything = Tiles(rows, bounds, splits, totals, tiles.height)
 
     def sharded_e_step(state: State) -> SufficientStats:
         statistics = _sum_over_devices(mesh, widths_for(everything, state), everything, jax.tree.map(np.asarray, state))
@@ -91,7 +92,8 @@ def sharded(source: Source, devices: Sequence[Any]) -> tuple[Totals, EStep]:
 @compiled("mesh", "widths")
 def _sum_over_devices(mesh: Mesh, widths: tuple[int, int], tiles: Tiles, state: State) -> SufficientStats:
     def on_one_device(shard: Any, totals: Totals, state: State) -> SufficientStats:
-        return jax.lax.psum(e_step_within(Tiles(*shard, totals=totals, height=tiles.height), state, widths), AXIS)
+        rows, bounds, splits = shard
+        return jax.lax.psum(e_step_within(Tiles(rows, bounds, splits, totals, tiles.height), state, widths), AXIS)
 
     whole = PartitionSpec()
     specs = PartitionSpec(AXIS), whole, whole

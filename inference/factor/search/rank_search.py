@@ -154,7 +154,7 @@ class RankSearch:
         """A candidate as a posterior: with its `variational` factors, or else as a point estimate."""
         step = fit.step
         state = step.state if variational else step.origin  # the one whose objective ends the trace
-        estimate = {"precision": state.precision}
+        estimate = {"precision": np.asarray(state.precision)}
         variance, inclusion = {}, {}
         factors = variational_arrays("precision", step.precision)
         for name, block in state.blocks.items():
