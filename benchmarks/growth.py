@@ -76,7 +76,7 @@ def stream(path: Path) -> dict[str, float]:
     return {
         "seconds": time.perf_counter() - start,
         **sizes,
-        "passes": fit.solution.iterations,
+        "passes": fit.iterations,
         "factors": fit.loadings.shape[1],
     }
 

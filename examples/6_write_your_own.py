@@ -17,7 +17,8 @@ from common import expression, options, show
 from numpyro.infer import MCMC, NUTS
 
 import multistudy as ms
-from multistudy.models import Column, Gamma, Gaussian, Prior
+from multistudy.inference.factor.updates import Column, Gamma, NormalConditional, PriorUpdates, register
+from multistudy.models import Prior
 
 chosen = options()
 data = expression(chosen, most=60)
@@ -40,8 +41,7 @@ print(pd.Series(inclusion, data.variables[:10], name="P(slab)").nlargest(5).roun
 # %% [markdown]
 # ## A new loading prior
 # Automatic relevance determination gives each column one precision: φ_jk ~ N(0, 1/α_k), with α_k ~ Gamma(2, 0.1).
-# `sample` declares that for NumPyro, and is all that NUTS needs. The other four methods give its conjugate update,
-# and with them EM, VI and Gibbs work too.
+# Its NumPyro sites are all that `ms.fit` needs, and it then runs NUTS.
 
 
 # %%
@@ -50,23 +50,32 @@ class Relevance(Prior):
     shape: float = 2.0
     rate: float = 0.1
 
-    def sample(self, name: str, rank: np.ndarray, variables: int, integrate: bool) -> jax.Array:
+    def sample(self, name: str, order: np.ndarray, variables: int) -> jax.Array:
         precision = numpyro.sample(f"{name}_relevance", dist.Gamma(self.shape, self.rate))
         return numpyro.sample(name, dist.Normal(jnp.zeros(variables), precision[:, None] ** -0.5).to_event(1))
 
-    def start(self, weights: np.ndarray, error: np.ndarray) -> Gamma:
-        """The belief about α, given the loadings' squares."""
+
+# %% [markdown]
+# This prior is conjugate. Four short methods give its updates, and with them VI, EM and Gibbs work too.
+
+
+# %%
+@register(Relevance)
+class RelevanceUpdates(PriorUpdates):
+    def init(self, weights: np.ndarray, error: np.ndarray) -> dict[str, Gamma]:
+        """The factor of α, given the loadings' expected squares."""
         squares = weights**2 + error
-        return Gamma(np.full(squares.shape[:2], self.shape + squares.shape[2] / 2), self.rate + squares.sum(2) / 2)
+        shape = np.full(squares.shape[:2], self.prior.shape + squares.shape[2] / 2)
+        return {"relevance": Gamma(shape, self.prior.rate + squares.sum(2) / 2)}
 
-    def learn(self, hyper: Gamma, columns: Column, active: jax.Array) -> Gamma:
-        return self.start(columns.mean, columns.variance)
+    def update(self, hyper: dict[str, Gamma], columns: Column, active: jax.Array) -> dict[str, Gamma]:
+        return self.init(columns.mean, columns.variance)
 
-    def conditional(self, hyper: Gamma, active: jax.Array, point: bool) -> Gaussian:
-        return Gaussian(hyper.mean[..., None], hyper.expected_log(point)[..., None])
+    def conditional(self, hyper: dict[str, Gamma], active: jax.Array) -> NormalConditional:
+        return NormalConditional(hyper["relevance"].mean[..., None], hyper["relevance"].expected_log[..., None])
 
-    def cost(self, hyper: Gamma, active: jax.Array, point: bool) -> jax.Array:
-        return hyper.cost(self.shape, self.rate, point)
+    def kl_divergence(self, hyper: dict[str, Gamma], active: jax.Array) -> jax.Array:
+        return hyper["relevance"].kl_divergence(self.prior.shape, self.prior.rate)
 
 
 fits = {"relevance": ms.fit(ms.FactorRegression(Relevance()), data), "mom": ms.fit(ms.FactorRegression(), data)}

@@ -1,18 +1,22 @@
 """Comparing and criticising fits through ArviZ."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import arviz_plots
 import arviz_stats
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from graphs import trees
-from matplotlib.figure import Figure
+from numpyro.infer import Predictive
+from scipy import stats
 from workloads import studies
 
 import multistudy as ms
+from multistudy.diagnostics.compare import assign_folds
 
 WORK = studies(np.random.default_rng(2), [200, 300], variables=16, shared=2, specific=1, terms=1)
 FRAME = WORK.frame
@@ -39,19 +43,60 @@ def fitted(name):
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*looks? binary")
 def test_arviz_takes_the_tree_as_it_is(name, small):
     result = fitted(name)
-    tree = result.predictive(20, prior=True)
-    groups = {"posterior", "log_likelihood", "sample_stats", "observed_data", "constant_data"}
+    tree = result.predictive(100, prior=True)
+    groups = {"posterior", "log_likelihood", "log_prior", "sample_stats", "observed_data", "constant_data"}
     assert set(result.idata.children) == groups
     assert set(tree.children) == groups | {"posterior_predictive", "prior", "prior_predictive"}
     (site,) = tree["observed_data"].data_vars
-    assert tree["prior_predictive"][site].shape == (1, 20, *result.data.x.shape)
-    assert abs(tree["posterior_predictive"][site].mean(("chain", "draw", "row")) - result.observed.mean(0)).max() < 0.1
-    assert arviz_stats.summary(tree, var_names=small)["r_hat"].astype(float).max() < 1.06
-    assert 0 < result.log_density().sum() - arviz_stats.loo(tree).elpd < 250
+    assert tree["prior_predictive"][site].shape == (1, 100, *result.data.x.shape)
+    assert abs(tree["posterior_predictive"][site].mean(("chain", "draw", "row")) - result.data.x.mean(0)).max() < 0.1
+    assert arviz_stats.summary(result.idata, var_names=small)["r_hat"].astype(float).max() < 1.06
+    assert 0 < result.log_density().sum() - arviz_stats.loo(result.idata).elpd < 250
     for plot in arviz_plots.plot_trace, arviz_plots.plot_rank:
         assert plot(tree, var_names=[small]).viz["figure"].item().axes
     assert arviz_plots.plot_ppc_dist(tree, num_samples=5, kind="ecdf").viz["figure"].item().axes
     plt.close("all")
+
+
+@pytest.mark.parametrize("name", ["right", "graphs"])
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+def test_predictions_pair_with_their_draws_and_the_prior_can_be_scaled(name):
+    tree = fitted(name).predictive()
+    (site,) = tree["observed_data"].data_vars
+    assert tree["posterior_predictive"][site].shape[:2] == tree["log_likelihood"][site].shape[:2]
+    pit = arviz_stats.loo_pit(tree)[site]
+    assert abs(float(pit.mean()) - 0.5) < 0.05
+    assert 0 < arviz_stats.loo_metrics(tree).mean < 1.2 * np.nanstd(fitted(name).data.x)
+    small = "factor_variance" if name == "right" else "edge_count"
+    assert 0 <= arviz_stats.psense(fitted(name).idata, var_names=[small])[small].max() < 0.5
+
+
+def test_the_log_prior_of_the_noise_is_its_gamma_density():
+    result = fitted("right")
+    expected = stats.gamma(1, scale=1 / 0.3).logpdf(result.draws["precision"]).sum((2, 3))
+    np.testing.assert_allclose(result.idata["log_prior"]["precision"], expected)
+    assert {"means", "effects", "loadings_delta", "specific_loadings_delta"} < set(result.idata["log_prior"])
+
+
+def test_numpyros_predictive_takes_the_draws():
+    result = fitted("right")
+    predictive = Predictive(result.model.program, {k: v[:, :25] for k, v in result.draws.items()}, batch_ndims=2)
+    x = np.asarray(predictive(jax.random.key(0), **result.arguments | {"x": None})["x"])
+    for study in 0, 1:
+        own = WORK.study == study
+        simulated = np.cov(x[:, :, own].reshape(-1, 16).T)
+        assert abs(simulated - np.cov(result.arguments["x"][own].T)).max() < 5 / own.sum() ** 0.5
+
+
+def test_the_draws_after_vi_are_labelled_as_gibbs_runs():
+    attributes = fitted("right").idata.attrs
+    assert (attributes["method"], attributes["draws_method"][:16]) == ("vi", "short Gibbs runs")
+    assert 1 < attributes["draws_split_r_hat"] < 1.1
+
+
+def test_the_printed_r_hat_is_arvizs():
+    r_hat = arviz_stats.rhat(fitted("graphs").idata["posterior"].to_dataset())
+    assert f"worst R-hat {max(float(values.max()) for values in r_hat.values()):.3f}" in fitted("graphs").summary()
 
 
 def test_loo_ranks_fits_and_pairs_their_rows_by_label():
@@ -81,7 +126,7 @@ def test_point_estimates_are_refitted_in_folds_and_weights_survive_tiny_densitie
     assert table.at[3, "weight"] > 0.9
 
     # With no factors, a fold's fit is least squares on its own rows alone.
-    fold, total = ms.comparing._folds(fits[0].data, 2, 0), 0
+    fold, total = assign_folds(fits[0].data, 2, 0), 0
     assert pd.crosstab(fold, WORK.study).to_numpy().tolist() == [[100, 150]] * 2
     for k in 0, 1:
         total += ms.fit(fits[0].model, studied(huge[fold != k])).log_density(huge[fold == k]).sum()
@@ -104,7 +149,7 @@ def test_fits_on_different_scales_are_compared_in_the_datas_units():
         (lambda: ms.fit(ms.FactorRegression(factors=0), studied(FRAME.iloc[1:])), "different rows: '0'"),
         (lambda: ms.fit(ms.FactorRegression(factors=0), studied(FRAME.assign(x3=FRAME["x3"] * 2))), "different values"),
         (lambda: ms.fit(ms.FactorRegression(factors=0), studied(FRAME.assign(x3=1))), "different variables: 'x3'"),
-        (lambda: fitted("graphs"), "Normal density, and the other the exact likelihood"),
+        (lambda: fitted("graphs"), "continuous density, and the other the exact likelihood"),
     ],
 )
 def test_fits_of_other_data_are_refused(other, message):
@@ -152,19 +197,40 @@ def test_engines_are_set_against_gibbs():
     assert list(table.index) == ["gibbs", "em", "vi"]
     assert table.loc["gibbs", ["distance", "spread"]].tolist() == pytest.approx([0, 1])
     assert table.at["em", "spread"] == 0
-    assert table.at["vi", "spread"] == pytest.approx(1, abs=0.1)
+    assert 0.5 < table.at["vi", "spread"] < 0.95  # mean-field intervals are too narrow
+    assert table.at["vi", "idata_spread"] == pytest.approx(1, abs=0.1)
     assert table["distance"].max() < 0.5
 
 
 def test_plots_are_figures_of_the_fits_numbers():
     factors, graphs, before = fitted("right"), fitted("graphs"), plt.get_fignums()
     top = ms.plots.top_variables(factors, study=1, top=3).axes[0]
-    expected = (factors.specific_loadings[1]["S1"] / factors.scaling.spread).abs().nlargest(3)
+    expected = (factors.specific_loadings[1]["S1"] / factors._result.scaling.scale).abs().nlargest(3)
     assert [label.get_text() for label in top.get_yticklabels()] == list(expected.index)
     assert [abs(bar.get_width()) for bar in top.patches] == pytest.approx(list(expected))
     assert ms.plots.objective(factors).axes[0].lines[0].get_ydata() == pytest.approx(factors.objective)
     assert len(ms.plots.objective(graphs).axes[0].lines) == 4
-    figures = [getattr(ms.plots, name)(factors) for name in ("loadings", "scores", "variance_explained", "checks")]
-    figures += [ms.plots.networks(graphs), ms.plots.relatedness(graphs), ms.plots.priors()]
-    assert all(isinstance(figure, Figure) for figure in figures)
+    heat_map = ms.plots.loadings(factors).axes[0]
+    shown = [label.get_text() for label in heat_map.get_yticklabels()]
+    np.testing.assert_allclose(heat_map.images[0].get_array(), ms.plots.standard_loadings(factors).loc[shown])
+    points = np.vstack([dots.get_offsets() for dots in ms.plots.scores(factors, colour="study").axes[0].collections])
+    np.testing.assert_allclose(np.sort(points, 0), np.sort(factors.scores(), 0))
+    widths = [bar.get_width() for bar in ms.plots.variance_explained(factors).axes[0].patches]
+    np.testing.assert_allclose(widths, factors.variance_explained.T.to_numpy().ravel())
+    assert [ax.get_title() for ax in ms.plots.checks(factors).axes] == ["correlations", "variances", "shapes"]
+    assert [ax.get_title() for ax in ms.plots.priors().axes] == ["mom", "normal", "laplace", "laplace-mom"]
+    assert ms.plots.relatedness(graphs).axes[0].images[0].get_array()[0, 1] == graphs.relatedness.iat[0, 1]
+    assert [ax.get_title() for ax in ms.plots.networks(graphs).axes] == ["0", "1"]
     assert plt.get_fignums() == before
+
+
+def test_figures_show_in_a_notebook_and_leave_the_users_settings_alone():
+    frame = FRAME.rename(columns={"x0": "$\\x$"}).assign(study=FRAME["study"].map({0: "$a_$", 1: "b"}))
+    result = ms.fit(ms.MultiStudyFactors(), studied(frame))
+    with plt.rc_context({"axes.formatter.use_mathtext": True}), ThreadPoolExecutor(3) as threads:
+        before = dict(plt.rcParams)
+        draw = [ms.plots.loadings, ms.plots.scores, ms.plots.variance_explained, ms.plots.top_variables]
+        figures = list(threads.map(lambda plot: plot(result), draw))
+        assert all(figure._repr_png_().startswith(b"\x89PNG") for figure in figures)
+        assert dict(plt.rcParams) == before
+    assert not any("$" in label.get_text() for label in figures[1].axes[0].get_xticklabels())

@@ -129,7 +129,7 @@ def test_noise_in_lopsided_batches_gives_no_factors_and_honest_intervals(method)
 def test_a_fit_can_start_from_another_and_run_unaccelerated():
     data, cold = fitted().data, fitted()
     warm, plain = (ms.fit(ms.FactorRegression(), data, start=cold, accelerate=fast) for fast in (True, False))
-    assert warm.solution.iterations < min(cold.solution.iterations, plain.solution.iterations)
+    assert warm.iterations < min(cold.iterations, plain.iterations)
     np.testing.assert_allclose(warm.fitted(), cold.fitted(), atol=0.05)
     assert (np.diff(plain.objective) > 0).all()
     with pytest.raises(ms.DataError, match="same variables"):

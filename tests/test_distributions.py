@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 from numpyro.diagnostics import effective_sample_size
 from scipy import integrate, stats
 
+from multistudy.inference.factor.updates import Beta, Gamma, NaturalParameters, tilted
 from multistudy.models import LaplaceMOM, NormalMOM, SpikeAndSlab
-from multistudy.models.beliefs import Beta, Gamma
-from multistudy.models.priors import SLABS
-from multistudy.models.tilted import Tilted
+from multistudy.models.priors.spike_slab import SLABS
 
 pytestmark = pytest.mark.usefixtures("x64")
 SHAPES = {kind: shape for kind, (shape, *_) in SLABS.items()}
@@ -77,6 +76,20 @@ def test_gradient_is_finite_at_zero():
     assert jax.grad(PUBLIC["mixture"]().log_prob)(0.0) == 0
 
 
+@pytest.mark.parametrize("probs", [0.0, 0.3, 1.0])
+def test_gradients_are_right_also_where_one_component_has_no_weight(probs):
+    def density(probs, scale, x):
+        return (1 - probs) * jnp.exp(dist.Normal(0, 0.3).log_prob(x)) + probs * jnp.exp(NormalMOM(scale).log_prob(x))
+
+    def log_prob(probs, scale, x):
+        return SpikeAndSlab(probs, dist.Normal(0, 0.3), NormalMOM(scale)).log_prob(x)
+
+    at = probs, 0.7, 0.5
+    expected = np.array(jax.grad(density, (0, 1, 2))(*at)) / density(*at)
+    np.testing.assert_allclose(jax.grad(log_prob, (0, 1, 2))(*at), expected, atol=1e-12)
+    assert np.isfinite(jax.grad(log_prob, (0, 1, 2))(probs, 0.7, 30.0)).all()
+
+
 def test_bad_parameters_are_refused():
     with pytest.raises(ValueError, match="scale"):
         NormalMOM(-1.0)
@@ -102,7 +115,7 @@ def test_mixture_works_in_a_users_own_model():
 def test_tilted_moments_match_quadrature(kind, log_width, log_a, z):
     shape, width, a = SHAPES[kind], 10**log_width, 10**log_a
     b = z * a**0.5
-    tilt = shape.tilt(width, a, b)
+    tilt = tilted.tilt(shape, width, NaturalParameters(a, b))
     # Should the closed form be far off, this window misses the mass and the first check fails.
     low, high = (float(tilt.mean + side * 40 * tilt.variance**0.5) for side in (-1, 1))
     total = np.zeros(4)
@@ -121,15 +134,17 @@ def test_tilted_moments_match_quadrature(kind, log_width, log_a, z):
     ("width", "a", "b"), [(0.3, 20.0, 4.0), (0.3, 400.0, -240.0), (0.01, 5.0, 3.0), (0.5, 0.0, 0.0)]
 )
 def test_tilted_draws_follow_their_density(kind, width, a, b):
-    assert_draws_follow(Tilted(SHAPES[kind], width, jnp.asarray(a), jnp.asarray(b)))
+    assert_draws_follow(tilted.Tilted(SHAPES[kind], width, NaturalParameters(jnp.asarray(a), jnp.asarray(b))))
 
 
 @pytest.mark.parametrize(
-    ("belief", "ours", "prior"),
+    ("factor", "ours", "prior"),
     [
         (Gamma(3.0, 2.0), stats.gamma(3, scale=1 / 2), stats.gamma(0.5, scale=1 / 0.7)),
         (Beta(3.0, 9.0), stats.beta(3, 9), stats.beta(0.5, 0.7)),
     ],
 )
-def test_belief_costs_are_divergences(belief, ours, prior):
-    assert float(belief.cost(0.5, 0.7, False)) == pytest.approx(ours.expect(lambda x: ours.logpdf(x) - prior.logpdf(x)))
+def test_divergences_match_quadrature(factor, ours, prior):
+    assert float(factor.kl_divergence(0.5, 0.7)) == pytest.approx(
+        ours.expect(lambda x: ours.logpdf(x) - prior.logpdf(x))
+    )

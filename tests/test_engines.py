@@ -4,6 +4,7 @@ from functools import cache
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from measures import fit
 from numpyro import handlers
@@ -13,12 +14,17 @@ from numpyro.infer.util import log_density, potential_energy
 from workloads import bands, scattered, studies
 
 import multistudy as ms
-from multistudy.factor.rows import standardised
-from multistudy.inference.factor import SITES, Source, Table, passes
-from multistudy.inference.factor.nuts import stand_ins
-from multistudy.inference.factor.rows import arrange
-from multistudy.inference.factor.steps import step
-from multistudy.inference.loop import Stride
+from multistudy.diagnostics.factor.observations import standardised
+from multistudy.inference.factor.backend import passes
+from multistudy.inference.factor.backend.compression import sigma_points
+from multistudy.inference.factor.backend.padding import to_state
+from multistudy.inference.factor.backend.rows import local_backend
+from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.factor.backend.tiles import arrange
+from multistudy.inference.factor.cavi import CAVI
+from multistudy.inference.factor.e_step import Rows, expected_statistics
+from multistudy.inference.factor.state import StudyParameters
+from multistudy.inference.optimize import Acceleration
 
 PRIORS = ["mom", "normal", "laplace", "laplace-mom", "mgp"]
 SMALL = studies(np.random.default_rng(0), [70, 110], variables=20, shared=2, specific=1, terms=1)
@@ -69,26 +75,15 @@ def test_closed_form_elbo_is_the_guides(case):
     assert abs(draws.mean() - result.objective.iloc[-1]) < 4 * draws.std() / len(draws) ** 0.5 + 1e-6
 
 
-def estimate_as_sites(result):
-    """EM's estimate, under the names of the program's sites."""
-    state, prior = result.solution.state, result.model.loading_prior
-    sites = {"precision": state.precision}
-    for name, block in zip(SITES, state.blocks, strict=True):
-        sites[name] = block.mean[block.active]
-        hyper = jax.tree.map(lambda leaf, active=block.active: leaf[active], block.hyper)
-        if hyper and prior.sparse:
-            sites[f"{name}_share"] = hyper.share.yes / (hyper.share.yes + hyper.share.no)
-            sites[f"{name}_tightness"] = hyper.tightness.mean
-        elif hyper:
-            sites |= {f"{name}_step": hyper.step.mean, f"{name}_local": hyper.local.mean}
-    return sites
+def rows_of(fit):
+    return standardised(fit.data, fit._result.scaling)
 
 
 @pytest.mark.parametrize("case", cases(EM_CASES))
 def test_em_stops_at_a_mode_of_the_programs_density(case):
     result = fitted(case, "em")
-    program, sites = result.model.program, estimate_as_sites(result)
-    arguments = result.arguments | {"integrate": True}
+    program, sites = result.model.marginal_program, result._result.posterior.estimate
+    arguments = result.arguments
     with jax.enable_x64(True):
         trace = handlers.trace(handlers.substitute(program, sites)).get_trace(**arguments)
         latent = [name for name, site in trace.items() if site["type"] == "sample" and name != "x"]
@@ -102,7 +97,9 @@ def test_em_stops_at_a_mode_of_the_programs_density(case):
         if "laplace" in case and name.endswith("loadings"):
             # At a kink the subgradient spans ±1/λ0, and automatic differentiation gives one of its ends.
             slope = np.where(
-                abs(sites[name]) < 1e-12, (abs(slope) - 2 / result.model.loading_prior.spike_width(20)).clip(0), slope
+                abs(sites[name]) < 1e-12,
+                (abs(slope) - 2 / result.model.loading_prior.spike_dispersion(20)).clip(0),
+                slope,
             )
         assert abs(slope).max() < 5e-3, name
 
@@ -119,30 +116,53 @@ def test_guide_simulates_data_like_the_training_data():
 
 
 @pytest.mark.usefixtures("x64")
-def test_the_stand_ins_for_nuts_have_the_likelihood_of_the_rows():
+def test_the_sigma_points_for_nuts_have_the_likelihood_of_the_rows():
     result = fitted("mgp", "em")
-    table, counts = stand_ins(Source.of(standardised(result.data, result.scaling)))
-    assert len(table.x) < len(SMALL.x) / 2
+    points = sigma_points(Source.of(rows_of(result)))
+    assert len(points.x) < len(SMALL.x) / 2
 
     def density(arguments):
-        keywords = arguments | {"integrate": True}
-        return float(
-            jax.jit(lambda at: log_density(result.model.program, (), keywords, at)[0])(estimate_as_sites(result))
-        )
+        at_estimate = jax.jit(lambda at: log_density(result.model.marginal_program, (), arguments, at)[0])
+        return float(at_estimate(result._result.posterior.estimate))
 
-    few = result.solution.arguments(table) | {"counts": counts}
-    assert density(few) == pytest.approx(density(result.arguments), abs=1e-7)
+    assert density(result.arguments | points.as_arguments()) == pytest.approx(density(result.arguments), abs=1e-7)
 
 
-def test_condensed_rows_take_the_same_step():
-    result = fitted("mgp", "vi")
-    table, state = Table(*(result.arguments[name] for name in Table._fields)), result.solution.state
-    layouts = [arrange(table, condense) for condense in (True, False)]
-    assert layouts[0].bounds[-1] < len(SMALL.x) / 2 < layouts[1].bounds[-1]
+def assert_same_step(result, *backends):
+    state = to_state(result._result.posterior)
     with jax.enable_x64(True):
-        short, long = (jax.tree.leaves(step(result.model, False, rows, state, state, Stride())) for rows in layouts)
-    for a, b in zip(short, long, strict=True):
+        steps = [CAVI(result.model, make()).step(state, state, Acceleration()) for make in backends]
+    for a, b in zip(*map(jax.tree.leaves, steps), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-6)
+
+
+def test_compressed_rows_take_the_same_step():
+    source = Source.of(rows_of(fitted("mgp", "vi")))
+    assert arrange(source).bounds[-1] < len(SMALL.x) / 2 < arrange(source, compress=False).bounds[-1]
+    assert_same_step(fitted("mgp", "vi"), lambda: local_backend(source), lambda: local_backend(source, compress=False))
+
+
+@pytest.mark.parametrize("case", ["mgp", "missing"])
+def test_a_weight_counts_as_so_many_rows_and_an_offset_is_known(case):
+    rows, rng = rows_of(fitted(case, "vi")), np.random.default_rng(0)
+    weight, offset = rng.integers(1, 4, len(rows.x)), rng.normal(size=(len(rows.x), 1))
+    weighted = Source.of(rows._replace(x=rows.x + offset, weight=weight, offset=offset))
+    repeated = Source.of(rows.take(np.arange(len(weight)).repeat(weight)))
+    assert_same_step(fitted(case, "vi"), lambda: local_backend(weighted), lambda: local_backend(repeated))
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_e_step_is_the_dense_normals_under_any_variances_of_the_scores():
+    rng = np.random.default_rng(0)
+    weights, precision, score_precision = rng.normal(size=(3, 4)), rng.gamma(2, size=4), np.array([0.5, 3.0])
+    rows = Rows(rng.normal(size=(1, 4)), np.ones((1, 1)), None)
+    parameters = StudyParameters(weights, 0 * weights, precision, score_precision)
+    found = jax.jit(expected_statistics)(rows, parameters, np.arange(0), np.ones((1, 1), bool))
+    covariance = np.linalg.inv(np.diag(score_precision) + weights[1:] * precision @ weights[1:].T)
+    mean = covariance @ (weights[1:] * precision) @ (rows.x[0] - weights[0])
+    np.testing.assert_allclose(found.gram[1:, 1:], covariance + np.outer(mean, mean))
+    prior = dist.MultivariateNormal(np.zeros(2), np.diag(1 / score_precision))
+    assert found.kl_divergence == pytest.approx(dist.kl_divergence(dist.MultivariateNormal(mean, covariance), prior))
 
 
 @pytest.mark.parametrize("gaps", [0, pytest.param(0.2, marks=pytest.mark.long)])
@@ -155,7 +175,7 @@ def test_svi_reaches_the_optimum_of_vi_in_fewer_passes(gaps):
     assert stochastic.converged
     assert stochastic.objective.iloc[-1] == pytest.approx(full.objective.iloc[-1], abs=0.05)
     np.testing.assert_allclose(stochastic.loadings, full.loadings, atol=0.005)
-    assert stochastic.solution.iterations < full.solution.iterations
+    assert stochastic.iterations < full.iterations
 
 
 def test_other_study_sizes_compile_nothing_and_other_numbers_of_rows_only_the_pass(caplog):
@@ -170,13 +190,13 @@ def test_other_study_sizes_compile_nothing_and_other_numbers_of_rows_only_the_pa
 
 @pytest.mark.parametrize("case", cases(["mom", "missing"], slow={"mom"}))
 @pytest.mark.usefixtures("x64")
-def test_a_pass_without_the_unused_columns_gives_the_same_moments(case, monkeypatch):
+def test_a_pass_without_the_unused_columns_gives_the_same_statistics(case, monkeypatch):
     result = fitted(case, "vi")
-    rows, state = arrange(standardised(result.data, result.scaling)), result.solution.state
-    whole, widths = passes.pass_over(rows, state), passes.widths_for(rows, state)
+    rows, state = arrange(Source.of(rows_of(result))), to_state(result._result.posterior)
+    whole, widths = passes.e_step(rows, state), passes.widths_for(rows, state)
     monkeypatch.setattr(passes, "COSTLY", 0)
     assert passes.widths_for(rows, state) < widths
-    for a, b in zip(*map(jax.tree.leaves, (passes.pass_over(rows, state), whole)), strict=True):
+    for a, b in zip(*map(jax.tree.leaves, (passes.e_step(rows, state), whole)), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-9)
 
 

@@ -10,69 +10,72 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import multistudy as ms
-from multistudy.models.priors import SLABS
+from multistudy.models import Structure
+from multistudy.models.priors.spike_slab import SLABS
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
-def draw(model, **arguments):
-    trace = handlers.trace(handlers.seed(model.program, 0)).get_trace(**arguments)
+def arguments(structure, study, terms=0):
+    covariates = np.random.default_rng(0).normal(size=(len(study), terms))
+    return {"structure": structure, "study": np.asarray(study), "covariates": covariates}
+
+
+def draw(model, keywords):
+    trace = handlers.trace(handlers.seed(model.program, 0)).get_trace(**keywords)
     return {name: np.asarray(site["value"]) for name, site in trace.items() if site["type"] == "sample"}
 
 
-def covariance(sites, own):
-    loadings = np.vstack([sites["loadings"], sites["specific_loadings"][own]])
-    return loadings.T @ loadings
+def covariance(sites, structure, study):
+    loadings = np.vstack([sites["loadings"], sites["specific_loadings"]])[structure.membership[study]]
+    return loadings.T @ loadings + np.diag(1 / sites["precision"][study])
 
 
-@pytest.mark.parametrize("integrate", [False, True])
-def test_simulated_rows_have_the_models_mean_and_covariance(integrate):
-    rows, rng = 20_000, np.random.default_rng(0)
-    study, covariates = np.arange(2 * rows) % 2, rng.normal(size=(2 * rows, 1))
-    model = ms.MultiStudyFactors(shared=2)
-    sites = draw(model, study=study, covariates=covariates, variables=4, specific=[2, 1], integrate=integrate)
-    residual = sites["x"] - sites["means"][study] - covariates @ sites["effects"]
-    for s, own in enumerate([slice(0, 2), slice(2, 3)]):
-        root = np.linalg.cholesky(covariance(sites, own) + np.diag(1 / sites["precision"][s]))
-        white = np.linalg.solve(root, residual[study == s].T)
+def test_simulated_rows_have_the_models_mean_and_covariance():
+    rows, structure = 20_000, Structure(4, 2, (2, 1))
+    study = np.arange(2 * rows) % 2
+    keywords = arguments(structure, study, terms=1) | {"offset": np.linspace(-5, 5, 2 * rows)[:, None]}
+    sites = draw(ms.MultiStudyFactors(), keywords)
+    residual = sites["x"] - sites["means"][study] - keywords["covariates"] @ sites["effects"] - keywords["offset"]
+    for s in 0, 1:
+        white = np.linalg.solve(np.linalg.cholesky(covariance(sites, structure, s)), residual[study == s].T)
         assert abs(white.mean(1)).max() < 4.5 / rows**0.5
         assert abs(np.cov(white) - np.eye(4)).max() < 4.5 * (2 / rows) ** 0.5
 
 
-def test_integrated_scores_and_missing_cells_give_the_dense_normal():
-    model, study = ms.MultiStudyFactors("mom", shared=2), np.array([0, 1, 1, 0])
-    arguments = {"study": study, "variables": 5, "specific": [0, 2], "integrate": True}
-    sites, observed = draw(model, **arguments), np.random.default_rng(0).random((4, 5)) < 0.7
-    _, trace = log_density(model.program, (), arguments | {"x": sites["x"], "observed": observed}, sites)
-    for row, s, seen, ours in zip(sites["x"], study, observed, trace["x"]["fn"].log_prob(sites["x"]), strict=True):
-        dense = covariance(sites, slice(2 * s)) + np.diag(1 / sites["precision"][s])
-        assert ours == pytest.approx(
-            stats.multivariate_normal(sites["means"][s, seen], dense[seen][:, seen]).logpdf(row[seen])
-        )
+@pytest.mark.parametrize("share", [0.7, 1])
+def test_the_marginal_program_has_the_dense_normal_of_the_observed_cells(share):
+    model, structure, study = ms.MultiStudyFactors("mom"), Structure(5, 2, (0, 2)), [0, 1, 1, 0]
+    sites, observed = draw(model, arguments(structure, study)), np.random.default_rng(0).random((4, 5)) < share
+    x = sites.pop("x")
+    keywords = arguments(structure, study) | {"x": x, "observed": None if observed.all() else observed}
+    _, trace = log_density(model.marginal_program, (), keywords, sites)
+    for row, s, seen, ours in zip(x, study, observed, trace["x"]["fn"].log_factor, strict=True):
+        normal = stats.multivariate_normal(sites["means"][s, seen], covariance(sites, structure, s)[seen][:, seen])
+        assert ours == pytest.approx(normal.logpdf(row[seen]))
 
 
 @pytest.mark.parametrize("kind", SLABS)
-def test_integrated_form_is_the_explicit_form_summed_over_indicators_and_scores(kind):
-    model = ms.FactorRegression(ms.SpikeSlabPrior.published(kind), factors=1)
-    arguments = {"study": np.zeros(1, int), "variables": 3}
-    sites = draw(model, **arguments) | {"precision": np.ones((1, 3))}
-    arguments["x"] = sites.pop("x")
+def test_the_marginal_program_is_the_explicit_one_summed_over_indicators_and_scores(kind):
+    model = ms.FactorRegression(ms.SpikeSlabPrior.published(kind))
+    keywords = arguments(Structure(3, 1, (0,)), [0])
+    sites = draw(model, keywords) | {"precision": np.ones((1, 3))}
+    keywords |= {"x": sites.pop("x"), "observed": np.array([[True, False, True]])}
 
     def explicit(included, score):
         given = sites | {"loadings_included": included[None], "scores": score.reshape(1, 1)}
-        return log_density(model.program, (), arguments, given)[0]
+        return log_density(model.program, (), keywords, given)[0]
 
     scores, indicators = np.linspace(-12, 12, 2401), np.array(list(product([0, 1], repeat=3)))
     table = jax.vmap(jax.vmap(explicit, (None, 0)), (0, None))(indicators, scores)
-    integrated = log_density(model.program, (), arguments | {"integrate": True}, sites)[0]
-    assert integrated == pytest.approx(special.logsumexp(table) + np.log(0.01))
+    marginal = log_density(model.marginal_program, (), keywords, sites)[0]
+    assert marginal == pytest.approx(special.logsumexp(table) + np.log(0.01))
 
 
 def test_later_columns_are_sparser_as_in_the_indian_buffet():
-    trace = handlers.trace(handlers.seed(ms.FactorRegression().program, 0)).get_trace(
-        np.zeros(1, int), variables=2, shared=4
-    )
-    np.testing.assert_allclose(trace["loadings_share"]["fn"].mean, 1 / np.arange(2, 6))
+    program = handlers.seed(ms.FactorRegression().program, 0)
+    trace = handlers.trace(program).get_trace(**arguments(Structure(2, 4, (0,)), [0]))
+    np.testing.assert_allclose(trace["loadings_inclusion_probability"]["fn"].mean, 1 / np.arange(2, 6))
 
 
 @pytest.mark.parametrize(

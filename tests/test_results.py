@@ -12,7 +12,7 @@ from scipy import stats
 from workloads import bands, studies
 
 import multistudy as ms
-from multistudy.diagnostics.align import orientation
+from multistudy.inference.factor.alignment import orientation
 
 WORK = studies(np.random.default_rng(3), [150, 250], variables=24, shared=2, specific=1, terms=1)
 VARIABLES = [f"x{j}" for j in range(24)]
@@ -80,7 +80,7 @@ def test_sparse_loadings_are_zero_where_not_selected_and_ordered():
     assert ((result.loadings != 0) == (result.inclusion > 0.5)).all(axis=None)
     assert ((result.specific_loadings["NA"] != 0) == (result.specific_inclusion["NA"] > 0.5)).all(axis=None)
     assert (result.loadings != 0).sum(axis=None) == np.count_nonzero(WORK.shared)
-    assert result.loadings.div(result.scaling.spread, axis=0).pow(2).sum().is_monotonic_decreasing
+    assert result.loadings.div(result._result.scaling.scale, axis=0).pow(2).sum().is_monotonic_decreasing
     with pytest.raises(AttributeError, match="spike-and-slab"):
         _ = fitted("mgp").inclusion
 
@@ -163,7 +163,7 @@ def test_a_row_gets_the_same_alone_as_among_others():
     [
         (lambda f: f.head(1).assign(study="new"), "never saw study 'new'.*at least two rows"),
         (lambda f: f.assign(stage="d"), "'d', which the fit never saw"),
-        (lambda f: f.drop(columns="x3"), "no training column 'x3'"),
+        (lambda f: f.drop(columns="v0"), "column 'v0'"),
         (lambda f: f.assign(v0=np.nan), "'v0' is empty"),
     ],
 )
@@ -174,7 +174,7 @@ def test_unusable_new_rows_are_refused(change, message):
 
 def test_variance_explained_matches_the_variances_of_the_parts():
     result = fitted("mgp")
-    shares, spread = result.variance_explained, result.scaling.spread
+    shares, spread = result.variance_explained, result._result.scaling.scale
     assert list(shares.columns) == ["covariates", "F1", "F2", "specific", "noise"]
     np.testing.assert_allclose(shares.sum(axis=1), 1)
     for study, rows in FRAME.groupby("study"):

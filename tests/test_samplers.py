@@ -1,7 +1,8 @@
 """The factor samplers, against the program, each other and enumeration."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,35 +15,41 @@ from scipy import special, stats
 from workloads import studies
 
 import multistudy as ms
-from multistudy.diagnostics.align import aligned
-from multistudy.inference import chains
-from multistudy.inference.factor import Draw, Table
+from multistudy.inference.base import TRUSTED
+from multistudy.inference.factor import updates
+from multistudy.inference.factor.alignment import align, invariants
+from multistudy.inference.factor.backend.padding import empty_state, with_loadings
+from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.factor.backend.tiles import arrange
 from multistudy.inference.factor.gibbs import FactorGibbs
-from multistudy.inference.factor.rows import arrange
-from multistudy.inference.factor.state import SHARED, Block, State, empty_state, with_loadings
-from multistudy.models import NormalPrior
+from multistudy.inference.mcmc import diagnose
+from multistudy.models import NormalPrior, Observations, Structure
 
-long = pytest.mark.long
+long, ci = pytest.mark.long, pytest.mark.ci
 WORK = studies(np.random.default_rng(2), [200, 300], variables=16, shared=2, specific=1, terms=1)
 DATA = ms.Studies(WORK.frame, "study", WORK.terms)
 
 
-@dataclass(frozen=True)
 class WrongProcess(ms.GammaProcessPrior):
     """Its loadings' conditional shrinks three times as hard as it should."""
 
-    def conditional(self, hyper, active, point):
-        right = super().conditional(hyper, active, point)
-        return right._replace(precision=3 * right.precision)
 
-
-@dataclass(frozen=True)
 class WrongSlab(ms.SpikeSlabPrior):
     """Its indicators' conditional has odds that are too high."""
 
-    def conditional(self, hyper, active, point):
-        right = super().conditional(hyper, active, point)
-        return type(right)(right.log_spike, right.log_slab + 0.7, right.width, right.prior)
+
+@updates.register(WrongProcess)
+class WrongProcessUpdates(updates.GammaProcessUpdates):
+    def conditional(self, hyper, active):
+        right = super().conditional(hyper, active)
+        return right._replace(precision=3 * right.precision)
+
+
+@updates.register(WrongSlab)
+class WrongSlabUpdates(updates.SpikeSlabUpdates):
+    def conditional(self, hyper, active):
+        right = super().conditional(hyper, active)
+        return replace(right, log_slab_weight=right.log_slab_weight + 0.7)
 
 
 def geweke(design, chains, rounds=6):
@@ -70,11 +77,11 @@ def geweke(design, chains, rounds=6):
 
 WIDE = ms.SpikeSlabPrior.published
 GEWEKE = [
-    Design("mgp", "condensed"),
+    Design("mgp", "compressed"),
     pytest.param(Design("mom", "missing"), marks=long),
     *(pytest.param(Design(prior), marks=long) for prior in ["mgp", "mom", "normal", "laplace", "laplace-mom"]),
     *(pytest.param(Design(WIDE(kind), "missing"), marks=long) for kind in ["normal", "laplace-mom"]),
-    pytest.param(Design(WIDE("mom"), "condensed"), marks=long),
+    pytest.param(Design(WIDE("mom"), "compressed"), marks=long),
     pytest.param(Design(ms.GammaProcessPrior.published(), "missing"), marks=long),
     pytest.param(Design(NormalPrior()), marks=long),
 ]
@@ -85,8 +92,8 @@ def test_geweke(design, x64, request):
     assert geweke(design, 10_000 if request.node.get_closest_marker("long") else 1000) < 4.2
 
 
-@long
-@pytest.mark.parametrize("design", [Design(WrongProcess(), "condensed"), Design(WrongSlab(), "missing")], ids=str)
+@ci
+@pytest.mark.parametrize("design", [Design(WrongProcess(), "compressed"), Design(WrongSlab(), "missing")], ids=str)
 def test_geweke_catches_a_wrong_conditional(design, x64):
     assert geweke(design, 1000) > 8
 
@@ -127,7 +134,7 @@ def disagreement(prior, wrong=None):
     """The largest z-score between the samplers' means of each study's covariances, of effects and of noise."""
     found = []
     for method, own, draws in ("gibbs", wrong or prior, 3000), ("nuts", prior, 1000):
-        posterior = ms.fit(ms.MultiStudyFactors(own, 2, 1), DATA, method, draws=draws, chains=2).draws
+        posterior = ms.fit(ms.MultiStudyFactors(own, 2, 1), DATA, method, draws=draws, chains=2)._result.parameter_draws
         shared, specific = (posterior[name] @ posterior[name].mT for name in ("loadings", "specific_loadings"))
         parts = shared, specific, posterior["coefficients"], posterior["means"], np.log(posterior["noise"])
         found.append(np.hstack([mean_and_error(part) for part in parts]))
@@ -135,7 +142,7 @@ def disagreement(prior, wrong=None):
     return (abs(first - second) / np.hypot(first_error, second_error)).max()
 
 
-@long
+@ci
 @pytest.mark.filterwarnings("ignore::multistudy.ConvergenceWarning")
 @pytest.mark.parametrize(("prior", "wrong"), [(ms.GammaProcessPrior(), WrongProcess()), (WIDE("normal"), WrongSlab)])
 def test_gibbs_agrees_with_nuts_unless_a_conditional_is_wrong(prior, wrong):
@@ -157,9 +164,9 @@ def enumerated(x, prior, size=100_000):
     rng, (n, p), evidence = np.random.default_rng(0), x.shape, []
     centred, mean = x - x.mean(0), x.mean(0)
     for pattern in itertools.product([0, 1], repeat=p):
-        width = stats.invgamma(1.5, scale=1.5 * prior.slab_width).rvs((size, 1), rng)
+        width = stats.invgamma(1.5, scale=1.5 * prior.slab_dispersion).rvs((size, 1), rng)
         slab = np.sqrt(width * rng.chisquare(3, (size, p))) * rng.choice([-1, 1], (size, p))
-        loadings = np.where(pattern, slab, rng.normal(0, prior.spike_width(p) ** 0.5, (size, p)))
+        loadings = np.where(pattern, slab, rng.normal(0, prior.spike_dispersion(p) ** 0.5, (size, p)))
         covariance = loadings[:, None] * loadings[..., None] + np.eye(p) / rng.gamma(1, 1 / 0.3, (size, p, 1))
         of_mean = covariance / n + 100**2 * np.eye(p)
         log = (n - 1) * np.linalg.slogdet(covariance)[1] + (np.linalg.inv(covariance) * (centred.T @ centred)).sum(
@@ -171,15 +178,15 @@ def enumerated(x, prior, size=100_000):
     return np.array(evidence).T / sum(value for value, _ in evidence)
 
 
-@pytest.mark.parametrize("prior", [ms.SpikeSlabPrior(), pytest.param(WrongSlab(), marks=long)], ids=["right", "wrong"])
+@pytest.mark.parametrize("prior", [ms.SpikeSlabPrior(), pytest.param(WrongSlab(), marks=ci)], ids=["right", "wrong"])
 def test_indicators_match_enumeration_in_numpyros_own_loop(prior, x64):
     rng, model = np.random.default_rng(1), ms.MultiStudyFactors(prior)
     x = rng.normal(size=(9, 1)) * [1, 0.7, 0] + rng.normal(0, 0.6, (9, 3))
-    rows = arrange(Table(x, np.zeros(9, int), np.zeros((9, 0))), condense=False)
-    start = with_loadings(model, rows, empty_state(rows, np.ones(3)), SHARED, [np.ones((1, 3))])
+    rows = arrange(Source.of(Observations(x, np.zeros(9, int), np.zeros((9, 0)))), compress=False)
+    start = with_loadings(model, rows.totals, empty_state(rows.totals, np.ones(3)), "loadings", [np.ones((1, 3))])
     mcmc = MCMC(FactorGibbs(model), num_warmup=100, num_samples=20_000, progress_bar=False)
     mcmc.run(jax.random.key(0), jax.device_put(rows), init_params=start)
-    patterns = np.asarray(mcmc.get_samples().included[0])[:, 0, 0] @ [4, 2, 1]
+    patterns = np.asarray(mcmc.get_samples()["loadings"]["loadings_included"])[:, 0, 0] @ [4, 2, 1]
     (sampled, error), (exact, exact_error) = mean_and_error(np.eye(8)[patterns][None]), enumerated(x, prior)
     assert ((abs(sampled - exact) / np.hypot(error, exact_error)).max() < 4) == (type(prior) is ms.SpikeSlabPrior)
 
@@ -191,26 +198,27 @@ def test_alignment_undoes_order_sign_and_rotation_and_keeps_covariances(sparse):
     turns = np.eye(3)[rng.permuted(np.tile(np.arange(3), (8, 1)), axis=1)] * rng.choice([-1, 1], (8, 3, 1))
     turns = turns if sparse else stats.ortho_group.rvs(3, 8, random_state=0)
     near = truth * rng.uniform(0.95, 1.05, (8, 3, 20))
-    mixed, none = (turns @ near).reshape(2, 4, 1, 3, 20), np.zeros((2, 4, 1, 0, 20))
-    draws = Draw((none, none, mixed.copy(), none), np.ones((2, 4, 1, 20)), (mixed != 0, none) if sparse else ())
-    empty = Block(none[0, 0], None, np.zeros((1, 0), bool), ())
-    result = aligned(draws, State((empty, empty, Block(truth, None, np.ones((1, 3), bool), ()), empty), None))
-    loadings = result.weights[2]
+    mixed = (turns @ near).reshape(2, 4, 3, 20)
+    draws = {"loadings": mixed.copy()} | ({"loadings_included": mixed != 0} if sparse else {})
+    estimate = {"loadings": truth[0], "specific_loadings": np.zeros((0, 20))}
+    align(draws, SimpleNamespace(structure=Structure(20, 3, (0,)), estimate=estimate), sparse)
+    loadings = draws["loadings"]
     np.testing.assert_allclose(loadings.mT @ loadings, mixed.mT @ mixed, atol=1e-12)
     np.testing.assert_allclose(loadings.reshape(near.shape), near, atol=1e-12 if sparse else 0.1)
-    assert not sparse or (result.included[0] == (truth != 0)).all()
+    assert not sparse or (draws["loadings_included"] == (truth != 0)).all()
 
 
 def test_invariants_see_chains_that_alignment_would_hide():
-    rng = np.random.default_rng(0)
-    loadings, none = rng.normal(1, 0.1, (200, 1, 2, 10)), np.zeros((200, 1, 0, 10))
+    loadings = np.random.default_rng(0).normal(1, 0.1, (200, 2, 10))
+    others = dict.fromkeys(["means", "precision"], np.ones((200, 1, 10)))
+    others |= dict.fromkeys(["effects", "specific_loadings"], np.zeros((200, 0, 10)))
 
-    def watched(loadings):
-        return Draw((none, none, loadings, none), np.ones((200, 1, 10))).invariants()
+    def monitored(loadings):
+        return invariants(others | {"loadings": loadings}, Structure(10, 2, (0,)))
 
-    turned = stats.ortho_group.rvs(2, random_state=0) @ loadings
-    np.testing.assert_allclose(watched(turned), watched(loadings))
-    assert not chains.Mixing.of(np.stack([watched(loadings), watched(1.1 * turned)])).meets(chains.TRUSTED)
+    rotated = stats.ortho_group.rvs(2, random_state=0) @ loadings
+    np.testing.assert_allclose(monitored(rotated), monitored(loadings))
+    assert not diagnose(np.stack([monitored(loadings), monitored(1.1 * rotated)])).meets(TRUSTED)
 
 
 def test_gibbs_fit_is_the_same_on_one_core_and_its_tables_are_its_draws(monkeypatch):
@@ -231,14 +239,16 @@ def test_gibbs_fit_is_the_same_on_one_core_and_its_tables_are_its_draws(monkeypa
         ours, exact = (table(fit).eval("upper - lower") for fit in (quick, result))
         assert (ours / exact).mean() == pytest.approx(1, abs=0.05)
 
-    shared, own, noise = (result.draws[name] for name in ("loadings", "specific_loadings", "noise"))
+    shared, own, noise = (
+        result.idata["posterior"][name].to_numpy() for name in ("loadings", "specific_loadings", "noise")
+    )
     dense = shared @ shared.mT + own[:, :, 1] @ own[:, :, 1].mT + noise[..., 1, None] * np.eye(16)
     table = result.covariance(1, ["x3", "x0"], probability=0.8)
     assert list(table.index) == [("x3", "x3"), ("x3", "x0"), ("x0", "x0")]
     expected = np.quantile(dense[:, :, [3, 3, 0], [3, 0, 0]], [0.1, 0.9], (0, 1))
     np.testing.assert_allclose(table[["lower", "upper"]].T, expected, atol=5e-3)
 
-    row, draw = 200, {name: values[2, 7] for name, values in result.draws.items()}
+    row, draw = 200, {name: values.to_numpy()[2, 7] for name, values in result.idata["posterior"].items()}
     mean = draw["means"][:, 1] + draw["coefficients"] @ (WORK.covariates[row] - WORK.covariates.mean(0))
     expected = stats.multivariate_normal(mean, dense[2, 7]).logpdf(WORK.x[row])
     likelihood = result.idata["log_likelihood"]["x"].to_numpy()

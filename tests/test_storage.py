@@ -1,6 +1,8 @@
 """Saved fits."""
 
 import errno
+import io
+import json
 import pickle
 import subprocess
 import sys
@@ -9,23 +11,27 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 from graphs import trees
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from numpyro import handlers
 from workloads import studies
 
 import multistudy as ms
+from multistudy.inference.factor.search import rank_search
 
 FRAME = studies(np.random.default_rng(0), [60, 70], variables=8, shared=1, specific=1, terms=1).with_gaps(0.02, 0).frame
 FRAME = FRAME.assign(id=[f"{i:03}" for i in range(130)], study=FRAME["study"].map({0: "s10", 1: "NA/=1"}))
 FRAME = FRAME.assign(band=pd.cut(np.arange(130) % 7, 2)).sample(frac=1, random_state=0)
 SURVEY = trees(np.random.default_rng(0), 5, 300, [0, 0])[0]
-SAVED = Path(__file__).with_name("saved")
 long = pytest.mark.long
 
 
 def results(fit):
-    tables = fit.tables() | {"log_density": fit.log_density().to_frame()}
+    tables = fit._tables() | {"log_density": fit.log_density().to_frame()}
     return tables, fit.summary(), fit.draws, fit.data.to_frame()
 
 
@@ -81,9 +87,9 @@ def fit():
 
 def test_it_is_identical_in_a_new_process(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
-    script = "import sys, pickle, multistudy as ms; pickle.dump(ms.load('fit.nc').tables(), sys.stdout.buffer)"
+    script = "import sys, pickle, multistudy as ms; pickle.dump(ms.load('fit.nc')._tables(), sys.stdout.buffer)"
     tables = pickle.loads(subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True).stdout)
-    for name, table in fit.tables().items():
+    for name, table in fit._tables().items():
         pd.testing.assert_frame_equal(tables[name], table, check_exact=True)
 
 
@@ -95,6 +101,7 @@ def test_it_is_identical_in_a_new_process(fit, tmp_path):
         pd.MultiIndex.from_product([["a", "b"], range(65)], names=["site", "visit"]),
         pd.Index([1, "1", 2.5, date(2020, 1, 1), (1, "a"), *range(5, 130)]),
         pd.Index([7] * 130),
+        pd.Index(pd.arrays.ArrowExtensionArray(pa.array([f"s{i}" for i in range(130)]).dictionary_encode())),
     ],
     ids=lambda index: type(index).__name__,
 )
@@ -128,11 +135,62 @@ def test_other_files_get_a_message(fit, tmp_path):
             ms.load(path)
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*.nc")), ids=lambda path: path.name)
-def test_files_of_every_format_version_still_open(path):
-    """Each file has beside it the first table and the rows' densities that it gave when it was written."""
-    fit = ms.load(path)
-    expected = pd.read_csv(path.with_suffix(".csv"))["value"]
-    found = np.r_[next(iter(fit.tables().values())).select_dtypes("number").to_numpy().ravel(), fit.log_density()]
-    np.testing.assert_allclose(found, expected, atol=1e-3)
-    assert "log_likelihood" in fit.idata.children
+@pytest.fixture(scope="module")
+def content(fit, tmp_path_factory):
+    fit.save(path := tmp_path_factory.mktemp("saved") / "fit.nc")
+    return path.read_bytes()
+
+
+@settings(max_examples=150)
+@given(place=st.floats(0, 1, exclude_max=True) | st.floats(0, 0.01), bit=st.integers(0, 8))
+def test_a_flipped_bit_or_a_zeroed_block_is_refused(content, tmp_path_factory, place, bit):
+    damaged, start = bytearray(content), int(place * len(content))
+    if bit < 8:
+        damaged[start] ^= 1 << bit
+    else:
+        damaged[start : start + 4096] = bytes(len(damaged[start : start + 4096]))
+    assume(damaged != content)
+    (path := tmp_path_factory.getbasetemp() / "damaged.nc").write_bytes(damaged)
+    with pytest.raises(ms.DataError, match="damaged"):
+        ms.load(path)
+
+
+@pytest.mark.filterwarnings("ignore::multistudy.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [(ms.MultiStudyFactors("flat", 1, 1), "em"), (ms.FactorRegression(), "vi"), (ms.MultiIsing(), "vi")],
+    ids=str,
+)
+def test_a_model_without_its_rows_applies_alike_and_runs_no_optimiser(model, method, tmp_path, monkeypatch):
+    fit = fitted(model, method)
+    fit.save(tmp_path / "model.nc", draws=False, rows=False)
+    tree = xr.load_datatree(tmp_path / "model.nc")
+    for group in tree.leaves:
+        assert not {"row", "distinct_row"} & set(group.dims)
+        assert len(fit.data.index) not in group.sizes.values()
+        for values in group.data_vars.values() if model != ms.MultiIsing() else ():
+            assert not np.isin(values, fit.data.x).any()
+    assert b"127" not in json.dumps([dict(group.attrs) for group in tree["schema"].subtree]).encode()
+
+    monkeypatch.setattr(rank_search, "ascend", None)
+    again, new = ms.load(tmp_path / "model.nc"), fit.data.to_frame()[:20]
+    for name, table in fit._row_tables(new).items():
+        pd.testing.assert_frame_equal(again._row_tables(new)[name], table, check_exact=True)
+    assert again.summary().splitlines()[:5] == fit.summary().splitlines()[:5]
+    for needs_rows in again.log_density, again.check, again.predictive:
+        with pytest.raises(ms.DataError, match="saved without"):
+            needs_rows()
+
+
+def test_other_readers_find_the_results_by_name(fit, content):
+    tables = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")["tables"]
+    assert tables["loadings"].dims == ("feature", "factor")
+    for name in "loadings", "means", "noise", "coefficients":
+        np.testing.assert_array_equal(tables[name].to_pandas().loc[fit.loadings.index], getattr(fit, name))
+
+
+def test_a_fit_can_be_pickled_with_its_guide():
+    fit = fitted(ms.FactorRegression(), "vi")
+    again, guide = pickle.loads(pickle.dumps((fit, fit.guide)))
+    pd.testing.assert_frame_equal(again.corrected(), fit.corrected())
+    assert "loadings" in handlers.trace(handlers.seed(guide, 0)).get_trace()

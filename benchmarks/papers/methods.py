@@ -12,7 +12,9 @@ import numpyro
 import numpyro.distributions as dist
 
 import multistudy as ms
-from multistudy.models import Column, Prior
+from multistudy.inference.factor import updates
+from multistudy.inference.factor.updates import Column, NaturalParameters
+from multistudy.models import Prior
 
 PUBLISHED = {"Normal-SS": "normal", "MOM-SS": "mom", "Laplace-SS": "laplace", "Laplace-MOM-SS": "laplace-mom"}
 
@@ -45,18 +47,23 @@ class NonZero(NamedTuple):
 
     mixture: Any
 
-    def mode(self, a: jax.Array, b: jax.Array, previous: jax.Array) -> Column:
-        column = self.mixture.mode(a, b, previous)
+    def map_update(self, likelihood: NaturalParameters, previous: jax.Array) -> Column:
+        column = self.mixture.map_update(likelihood, previous)
         return column._replace(inclusion=(column.mean != 0) * 1.0, statistic=column.inclusion)
 
 
 @dataclass(frozen=True)
 class SpikeSlabLasso(ms.SpikeSlabPrior):
-    def conditional(self, hyper: Any, active: jax.Array, point: bool) -> Any:
-        return NonZero(super().conditional(hyper, active, point))
+    """The Laplace spike and slab, whose EM update sets loadings exactly to zero."""
 
-    def learn(self, hyper: Any, columns: Column, active: jax.Array) -> Any:
-        return super().learn(hyper, columns._replace(inclusion=columns.statistic), active)
+
+@updates.register(SpikeSlabLasso)
+class SpikeSlabLassoUpdates(updates.SpikeSlabUpdates):
+    def conditional(self, hyper: Any, active: jax.Array) -> Any:
+        return NonZero(super().conditional(hyper, active))
+
+    def update(self, hyper: Any, columns: Column, active: jax.Array) -> Any:
+        return super().update(hyper, columns._replace(inclusion=columns.statistic), active)
 
 
 def fast_bfa(start: ms.FactorFit) -> ms.FactorFit:
@@ -72,10 +79,11 @@ def fast_bfa(start: ms.FactorFit) -> ms.FactorFit:
 class Threshold(NamedTuple):
     penalty: jax.Array
 
-    def mode(self, a: jax.Array, b: jax.Array, previous: jax.Array) -> Column:
+    def map_update(self, likelihood: NaturalParameters, previous: jax.Array) -> Column:
+        a, b = likelihood
         mean = jnp.sign(b) * (abs(b) - self.penalty).clip(0) / a
-        cost = -dist.Laplace(0, 1 / self.penalty).log_prob(previous).sum(-1)
-        return Column(mean, 0 * mean, (mean != 0) / a, (mean != 0) * 1.0, abs(mean), cost)
+        neg_log_prior = -dist.Laplace(0, 1 / self.penalty).log_prob(previous).sum(-1)
+        return Column(mean, 0 * mean, (mean != 0) / a, (mean != 0) * 1.0, abs(mean), neg_log_prior)
 
 
 @dataclass(frozen=True)
@@ -85,11 +93,14 @@ class Lasso(Prior):
     penalty: float
     sparse = True
 
-    def sample(self, name: str, rank: np.ndarray, variables: int, integrate: bool) -> jax.Array:
+    def sample(self, name: str, order: np.ndarray, variables: int) -> jax.Array:
         return numpyro.sample(name, dist.Laplace(jnp.zeros(variables), 1 / self.penalty).to_event(1))
 
-    def conditional(self, hyper: Any, active: jax.Array, point: bool) -> Any:
-        return Threshold(jnp.full((*active.shape, 1), self.penalty))
+
+@updates.register(Lasso)
+class LassoUpdates(updates.PriorUpdates):
+    def conditional(self, hyper: Any, active: jax.Array) -> Any:
+        return Threshold(jnp.full((*active.shape, 1), self.prior.penalty))
 
 
 def lasso_bic(data: ms.Studies) -> ms.FactorFit:

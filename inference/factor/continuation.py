@@ -1,5 +1,6 @@
 """Fits that go on from a finished one: with spare columns for prediction, or for one further study."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -50,4 +51,5 @@ def fit_new_study(model: FactorModel, rows: Observations, known: FactorPosterior
     state = search.moves.grow(state, SPECIFIC, least)
     best = search.improve(state, [search.moves.add_specific, partial(search.drop_weakest, SPECIFIC)])
     best = search.fit_and_prune(best.state, tolerance=TOLERANCE / 100)
-    return search.finalize(best, variational=not known.is_point_estimate)
+    posterior = search.finalize(best, variational=not known.is_point_estimate)
+    return replace(posterior, inclusion=posterior.inclusion | {SHARED: known.inclusion[SHARED]})

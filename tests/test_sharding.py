@@ -14,7 +14,7 @@ from workloads import studies
 
 import multistudy as ms
 from multistudy.data import stored
-from multistudy.inference.factor import spread
+from multistudy.inference.factor.backend import sharding
 
 WORK = studies(np.random.default_rng(1), [400, 1100], variables=12, shared=2, specific=0, terms=1)
 MODEL = ms.FactorRegression(factors=3)
@@ -33,8 +33,8 @@ def expected(gaps):
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(stored, "CHUNK", 12 * 400)
-    monkeypatch.setattr(spread, "SAMPLE", 0)
-    monkeypatch.setattr(spread, "LEAST", 500)
+    monkeypatch.setattr(sharding, "SAMPLE_CELLS", 0)
+    monkeypatch.setattr(sharding, "FEWEST_SAMPLE_ROWS", 500)
 
 
 @pytest.mark.parametrize("gaps", [0, 0.1])
@@ -96,11 +96,12 @@ def test_folders_of_parquet_files(tmp_path, on_disk):
 
 WORKER = """
 import os, sys, jax, multistudy as ms
-from multistudy.data.stored import ParquetRows
+from multistudy.data.io.parquet import ParquetRows
 address, process, dies, method = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "dies", sys.argv[4]
 jax.config.update("jax_num_cpu_devices", 2)
 jax.distributed.initialize(address, 2, process, coordinator_bind_address=address, cluster_detection_method="deactivate",
                            initialization_timeout=60, heartbeat_timeout_seconds=10)
+data = ms.read("rows.parquet", "study", "v0", on_disk=True)
 batches = ParquetRows.batches
 def own_rows_only(self, columns, start, stop):
     assert 750 * process <= start and stop <= 750 * (process + 1)
@@ -109,7 +110,6 @@ ParquetRows.batches = own_rows_only
 def progress(line):
     if dies and process == 1 and line.startswith("iteration 3,"):
         os._exit(3)
-data = ms.read("rows.parquet", "study", "v0", on_disk=True)
 fit = ms.fit(ms.FactorRegression(factors=3), data, method, tolerance=1e-9, devices=jax.devices(), progress=progress)
 fit.save(f"fit{process}.nc")
 """
