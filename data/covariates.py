@@ -40,7 +40,7 @@ def classify(
         if removed and _are_labels(values, study):
             kinds[name] = True
             notes.append(f"Read {name!r} as {distinct:,} labels. For a slope, list it under `numeric`.")
-        elif distinct > 2 and (removed or distinct <= FEW):
+        elif distinct > 2 and (distinct <= FEW or (removed and _counts_within_studies(values, study).mean() >= 2)):
             notes.append(
                 f"Read {name!r} as a number, with one slope over its {distinct:,} values. {LIST_AS_CATEGORICAL}"
             )
@@ -61,13 +61,18 @@ def _holds_categories(column: pd.Series) -> bool:
     return bool(stray.sum() > np.isfinite(values).sum())
 
 
+def _counts_within_studies(values: pd.Series, study: pd.Series) -> pd.Series:
+    """How many rows have each pair of a value and a study that occurs."""
+    return pd.DataFrame({"value": values.to_numpy(), "study": pd.factorize(study)[0]}).dropna().value_counts()
+
+
 def _are_labels(values: pd.Series, study: pd.Series) -> bool:
     """Whether whole numbers name things such as plates, unlike an order of injection or an age.
 
     They must repeat within studies. More than a few must also look like plates: numbered from 0 or 1, or each in one
     study, or mostly of one size, or large and not many.
     """
-    cells = pd.DataFrame({"value": values.to_numpy(), "study": pd.factorize(study)[0]}).dropna().value_counts()
+    cells = _counts_within_studies(values, study)
     sizes = values.value_counts()
     if len(sizes) <= FEW:
         return bool(cells.mean() > 1.2)

@@ -124,3 +124,19 @@ def test_a_covariate_under_another_name_is_not_taken_as_unrecorded():
     tables = {"a": FRAME[:80], "b": FRAME[80:].rename(columns={"age": "age_years"})}
     with pytest.raises(ms.DataError, match="no covariate 'age', but has a column 'age_years'"):
         ms.Studies(tables, "batch", ["age", "sex"])
+
+
+def test_correction_removes_plates_and_drifts_and_keeps_an_unrecorded_covariates_study(tmp_path):
+    rng = np.random.default_rng(1)
+    study = ROWS // 80
+    plate = ROWS % 3 + 1
+    nuisance = 3.0 * (plate == 2) + np.array([0.05, -0.05, 0.02])[study] * ROWS + 2 * study
+    wanted = 0.002 * (AGE[:, None] - 50.0) ** 2 + rng.normal(0, 0.1, (240, 2))
+    frame = FRAME.assign(plate=plate, order=ROWS, age=FRAME["age"].where(study < 2))
+    wanted[study == 2] = rng.normal(wanted[study < 2].mean(), 0.1, (80, 2))
+    frame[["g0", "g1"]] = wanted + nuisance[:, None]
+    fit = ms.fit(ms.FactorRegression(factors=0), studies(frame, "age + age^2", remove="plate + order:batch"))
+    np.testing.assert_allclose(fit.coefficients["age^2"], 0.002, rtol=0.05)
+    assert (fit.corrected() - wanted).std().max() < 0.1  # what is left is the error in slopes and means
+    fit.save(tmp_path / "model.nc", draws=False, rows=False)
+    np.testing.assert_allclose(ms.load(tmp_path / "model.nc").corrected(frame[::7]), fit.corrected()[::7])

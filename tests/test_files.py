@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import multistudy as ms
-from multistudy.data.scaling import learn_scaling
+from multistudy.data.least_squares import learn_scaling
 
 CLEAN = "id,batch,age,a,b\n007,NA,30.5,1.5,-2.25\n08,None,41,,3\n9,NA,52.5,0.125,4e-3\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")

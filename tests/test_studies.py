@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import multistudy as ms
-from multistudy.data.scaling import learn_scaling
+from multistudy.data.least_squares import learn_scaling
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(RNG.normal(size=(12, 3)), columns=list("abc")).assign(
@@ -125,7 +125,7 @@ def test_scaling_is_least_squares_on_each_variables_observed_rows(seed, gaps):
         seen = ~np.isnan(column)
         weights, (squares,), *_ = np.linalg.lstsq(design[seen], column[seen])
         np.testing.assert_allclose(scaling.baseline(data)[:, j], design @ weights, atol=1e-6)
-        assert scaling.spread[j] == pytest.approx((squares / (seen.sum() - 5)) ** 0.5, rel=1e-5)
+        assert scaling.scale[j] == pytest.approx((squares / (seen.sum() - 5)) ** 0.5, rel=1e-5)
 
 
 @settings(max_examples=8)
