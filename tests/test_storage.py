@@ -23,7 +23,9 @@ from workloads import studies
 import multistudy as ms
 from multistudy.inference.factor.search import rank_search
 
-FRAME = studies(np.random.default_rng(0), [60, 70], variables=8, shared=1, specific=1, terms=1).with_gaps(0.02, 0).frame
+FRAME = (
+    studies(np.random.default_rng(0), [60, 70], variables=20, shared=2, specific=1, terms=1).with_gaps(0.02, 0).frame
+)
 FRAME = FRAME.assign(id=[f"{i:03}" for i in range(130)], study=FRAME["study"].map({0: "s10", 1: "NA/=1"}))
 FRAME = FRAME.assign(band=pd.cut(np.arange(130) % 7, 2)).sample(frac=1, random_state=0)
 SURVEY = trees(np.random.default_rng(0), 5, 300, [0, 0])[0]
