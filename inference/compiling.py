@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, wraps
 from inspect import signature
+from threading import Lock
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -45,6 +46,7 @@ def compiled(*static: str, keep: int = 32) -> Callable[[Callable[P, T]], Callabl
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         parameters = signature(function)
+        lock = Lock()  # chains call from several threads, and must share one function so that it is traced once
 
         @lru_cache(keep)
         def specialised(constants: tuple[tuple[str, Any], ...], _shapes: Any) -> Callable[[dict[str, Any]], T]:
@@ -63,7 +65,9 @@ def compiled(*static: str, keep: int = 32) -> Callable[[Callable[P, T]], Callabl
             constants = tuple((name, arrays.pop(name)) for name in static)
             leaves, structure = jax.tree.flatten(arrays)
             shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-            return specialised(constants, (structure, shapes))(arrays)
+            with lock:
+                jitted = specialised(constants, (structure, shapes))
+            return jitted(arrays)
 
         return call
 
