@@ -131,7 +131,7 @@ class Fit(ABC):
         rows = self._result.read(new)
         return pd.Series(self._result.log_density(rows), rows.index, name="log_density")
 
-    def predictive(self, draws: int | None = None, prior: bool = False) -> "DataTree":
+    def predictive(self, draws: int | None = None, prior: bool = False, by_cell: bool = False) -> "DataTree":
         """Simulate tables like the training data, for ArviZ's predictive plots and checks.
 
         Parameters
@@ -141,6 +141,9 @@ class Fit(ABC):
             each posterior draw, or fewer if those would take more than 270 MB.
         prior : bool
             Whether to simulate from the prior too.
+        by_cell : bool
+            Whether to list the observed cells along one axis, as ArviZ's `loo_pit` and `loo_metrics` need.
+            Each cell then has its whole row's log-likelihood, so take `loo` itself from `idata`.
 
         Returns
         -------
@@ -150,7 +153,7 @@ class Fit(ABC):
         """
         from multistudy.diagnostics.arviz import with_predictions
 
-        return with_predictions(self._result, draws, prior)
+        return with_predictions(self._result, draws, prior, by_cell)
 
     def check(self) -> pd.DataFrame:
         """Run posterior predictive checks: does the model reproduce each study's data?

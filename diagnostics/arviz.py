@@ -1,10 +1,11 @@
 """Any result as ArviZ's tree of labelled draws, with predictive draws on request."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from xarray import Dataset, DataTree
+from xarray import DataArray, Dataset, DataTree
 
 from multistudy.diagnostics.result import FEATURE, Result, spaced
 from multistudy.inference.base import Draws
@@ -66,13 +67,13 @@ def to_idata(result: Result) -> DataTree:
     return _tree(result, groups)
 
 
-def with_predictions(result: Result, size: int | None, prior: bool) -> DataTree:
+def with_predictions(result: Result, size: int | None, prior: bool, by_cell: bool) -> DataTree:
     """The tree with `size` simulated tables. Its draws are thinned to those that the tables came from.
 
     ArviZ pairs predictions with log-likelihoods by chain and draw, so the groups must have the same ones.
     """
     result.require_rows("predictive draws")
-    cells = result.observed.size * (1 + prior)
+    cells = result.observed.size * (1 + prior + by_cell)
     most = MOST_CELLS // cells
     if not most:
         raise ValueError(f"Simulated tables can have {MOST_CELLS:,} cells in all. `check` needs far fewer.")
@@ -80,26 +81,35 @@ def with_predictions(result: Result, size: int | None, prior: bool) -> DataTree:
         raise ValueError(f"draws must be 1 to {most:,} for these data, which is 2 GB. `check` needs far less.")
 
     tree = to_idata(result)
+    draws = result.parameter_draws
     chains, length = result.row_draws.log_likelihood.shape[:2]
     if size is None:
-        wanted = FEWEST_TABLES if length == 1 else min(chains * length, max(USUAL_CELLS // cells, FEWEST_TABLES))
-        size = min(wanted, most)
-    # A lone estimate serves for every table. Other draws repeat only if there are too few.
-    each = -(-size // chains)
-    chosen = np.linspace(0, length - 1, each).astype(int)
-    if length > 1:
+        usual = FEWEST_TABLES if length == 1 else min(chains * length, max(USUAL_CELLS // cells, FEWEST_TABLES))
+        size = min(usual, most)
+    each = math.ceil(size / chains)
+    if length > 1:  # a lone estimate serves for every table
+        chosen = np.linspace(0, length - 1, each).astype(int)
+        draws = {name: values[:, chosen] for name, values in draws.items()}
         for name, group in list(tree.children.items()):
             if "draw" in group.dims:
                 tree[name] = DataTree(group.to_dataset().isel(draw=chosen).assign_coords(draw=np.arange(each)))
-    draws = result.parameter_draws
-    if length > 1:
-        draws = {name: values[:, chosen] for name, values in draws.items()}
     tree["posterior_predictive"] = _predictions(result, draws, chains, each)
 
     if prior:
         draws = result.prior_draws(size)
         tree["prior"] = DataTree(to_group(draws, result.dims, result.coords))
         tree["prior_predictive"] = _predictions(result, draws, 1, size)
+    return _by_cell(tree, ~np.isnan(result.observed)) if by_cell else tree
+
+
+def _by_cell(tree: DataTree, observed: np.ndarray) -> DataTree:
+    """The tree with the `observed` cells along one axis. Each has its row's log-likelihood, so LOO leaves out the row."""
+    places = {
+        dim: DataArray(positions, dims="cell") for dim, positions in zip(CELLS, np.nonzero(observed), strict=True)
+    }
+    for name in {"observed_data", "posterior_predictive", "prior_predictive", "log_likelihood"} & set(tree.children):
+        group = tree[name].to_dataset().isel(places, missing_dims="ignore")
+        tree[name] = DataTree(group.assign_coords(cell=np.arange(observed.sum())))
     return tree
 
 

@@ -90,7 +90,9 @@ class Design:
         sizes = [precision, both**2, (both @ both.T) ** 2, (residual * scaled).sum(0), (scaled @ both.T) ** 2]
         sizes += [(residual[study == s].mean(0)) ** 2 for s in (0, 1)] + [(self.table.covariates.T @ residual) ** 2]
         for name in LOADINGS:
-            for _, factor in sorted(block_updates(self.model, name).sites(name, chain.state.blocks[name].hyper).items()):
+            for _, factor in sorted(
+                block_updates(self.model, name).sites(name, chain.state.blocks[name].hyper).items()
+            ):
                 sizes.append((factor[0] / factor[1])[ACTIVE[name]])  # a Gamma's mean, or a Beta's odds
         signed = [means / 100, effects / 100, shared.T @ shared * (residual.T @ residual)]
         parts = [jnp.tanh(jnp.log(size) / 4) for size in sizes] + [jnp.arcsinh(part) for part in signed]

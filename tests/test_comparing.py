@@ -58,12 +58,16 @@ def test_arviz_takes_the_tree_as_it_is(name, small):
     plt.close("all")
 
 
-@pytest.mark.parametrize("name", ["right", "graphs"])
+@pytest.mark.parametrize("name", [pytest.param("right", marks=pytest.mark.long), "graphs"])
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 def test_predictions_pair_with_their_draws_and_the_prior_can_be_scaled(name):
-    tree = fitted(name).predictive()
+    tree = fitted(name).predictive(200, by_cell=True)
     (site,) = tree["observed_data"].data_vars
-    assert tree["posterior_predictive"][site].shape[:2] == tree["log_likelihood"][site].shape[:2]
+    assert (
+        tree["posterior_predictive"][site].shape
+        == tree["log_likelihood"][site].shape
+        == (4, 50, fitted(name).data.x.size)
+    )
     pit = arviz_stats.loo_pit(tree)[site]
     assert abs(float(pit.mean()) - 0.5) < 0.05
     assert 0 < arviz_stats.loo_metrics(tree).mean < 1.2 * np.nanstd(fitted(name).data.x)
@@ -94,6 +98,7 @@ def test_the_draws_after_vi_are_labelled_as_gibbs_runs():
     assert 1 < attributes["draws_split_r_hat"] < 1.1
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of constant indicators
 def test_the_printed_r_hat_is_arvizs():
     r_hat = arviz_stats.rhat(fitted("graphs").idata["posterior"].to_dataset())
     assert f"worst R-hat {max(float(values.max()) for values in r_hat.values()):.3f}" in fitted("graphs").summary()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import cache
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,7 +69,7 @@ def test_backed_anndata_is_read_in_chunks(form, tmp_path, small_chunks, write_h5
     assert [len(x) for _, x in data.chunks(range(100, 1000))] == [400, 400, 100]
     np.testing.assert_allclose(ms.fit(MODEL, data, "svi", tolerance=1e-9).loadings, expected(0).loadings, atol=1e-6)
     if form is np.asarray or sys.version_info >= (3, 12):  # on 3.11, AnnData itself can't read a backed sparse subset
-        subset = data.x.file.adata[:, ["x3", "x1"]]
+        subset = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")[:, ["x3", "x1"]]
         np.testing.assert_array_equal(ms.Studies(subset, "study", "v0").x, cells[["x3", "x1"]])
 
 
