@@ -103,7 +103,7 @@ def with_predictions(result: Result, size: int | None, prior: bool, by_cell: boo
 
 
 def _by_cell(tree: DataTree, observed: np.ndarray) -> DataTree:
-    """The tree with the `observed` cells along one axis. Each has its row's log-likelihood, so LOO leaves out the row."""
+    """The tree with the `observed` cells along one axis. Each has its row's log-likelihood, so LOO omits the row."""
     places = {
         dim: DataArray(positions, dims="cell") for dim, positions in zip(CELLS, np.nonzero(observed), strict=True)
     }

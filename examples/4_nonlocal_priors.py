@@ -35,8 +35,8 @@ for kind in kinds:
     selected, false = fit.loadings != 0, fit.inclusion.loc[decoys.columns]
     rows[kind] = {
         "factors": selected.shape[1],
-        "real selected": selected.loc[data.variables].sum(axis=None),
-        "decoys selected": (false > 0.5).sum(axis=None),
+        "real selected": selected.loc[data.variables].to_numpy().sum(),
+        "decoys selected": (false > 0.5).to_numpy().sum(),
         "decoys' mean inclusion": false.mean(axis=None),
         "smallest selected": ms.plots.standard_loadings(fit).abs()[selected].min(axis=None),
     }

@@ -145,7 +145,7 @@ def test_fits_on_different_scales_are_compared_in_the_datas_units():
     table = ms.compare(fits, "kfold", folds=2)
     assert table.index[0] == "log1p"
     on_log_scale = ms.compare({"a": fitted("none"), "b": fitted("none")}, "kfold", folds=2).at["a", "elpd"]
-    assert table.at["log1p", "elpd"] == pytest.approx(on_log_scale - np.log1p(counts[VARIABLES]).sum(axis=None))
+    assert table.at["log1p", "elpd"] == pytest.approx(on_log_scale - np.log1p(counts[VARIABLES]).to_numpy().sum())
 
 
 @pytest.mark.parametrize(

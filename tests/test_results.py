@@ -79,7 +79,7 @@ def test_sparse_loadings_are_zero_where_not_selected_and_ordered():
     result = fitted()
     assert ((result.loadings != 0) == (result.inclusion > 0.5)).all(axis=None)
     assert ((result.specific_loadings["NA"] != 0) == (result.specific_inclusion["NA"] > 0.5)).all(axis=None)
-    assert (result.loadings != 0).sum(axis=None) == np.count_nonzero(WORK.shared)
+    assert (result.loadings != 0).to_numpy().sum() == np.count_nonzero(WORK.shared)
     assert result.loadings.div(result._result.scaling.scale, axis=0).pow(2).sum().is_monotonic_decreasing
     with pytest.raises(AttributeError, match="spike-and-slab"):
         _ = fitted("mgp").inclusion
@@ -237,7 +237,9 @@ def test_constant_and_empty_variables_and_rows_leave_the_others_alone():
 
 def test_an_effect_that_the_observed_cells_cannot_show_is_not_reported():
     result = fit_frame(FRAME.assign(x5=FRAME["x5"].where(FRAME["stage"] != "c")))
-    assert list(result.coefficients.stack()[lambda effects: effects.isna()].index) == [("x5", "stage[T.c]")]
+    assert list(result.coefficients.stack(future_stack=True)[lambda effects: effects.isna()].index) == [
+        ("x5", "stage[T.c]")
+    ]
     assert "stage[T.c] on x5" in " ".join(result.summary().split())
 
 
