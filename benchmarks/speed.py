@@ -64,6 +64,11 @@ def peers(name: str, gaps: float = 0) -> dict[str, float]:
     return {"lasso": seconds(lambda: [elasso(z) for z in groups])}
 
 
+def uncached(fit: Any) -> Any:
+    """A copy of a fit that has computed nothing yet."""
+    return type(fit)(replace(fit._result))
+
+
 def stages(name: str) -> dict[str, dict[str, float]]:
     """Each on a copy of one fit, so that nothing is cached but compiled code. Peak memory only rises."""
     model, frame, roles = case(name)
@@ -75,9 +80,9 @@ def stages(name: str) -> dict[str, dict[str, float]]:
         rival = ms.fit(other, result.data)
         tasks = {
             "read": lambda: ms.read(folder / "table.csv", **roles),
-            "corrected": lambda: replace(result).corrected(),
-            "report": lambda: replace(result).report(folder / "report.html"),
-            "idata": lambda: replace(result).idata,
+            "corrected": lambda: uncached(result).corrected(),
+            "report": lambda: uncached(result).report(folder / "report.html"),
+            "idata": lambda: uncached(result).idata,
             "save": lambda: result.save(folder / "fit.nc"),
             "load": lambda: ms.load(folder / "fit.nc"),
             "compare": lambda: ms.compare({"ours": result, "rival": rival}),

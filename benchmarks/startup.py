@@ -47,7 +47,7 @@ if __name__ == "__main__":
         "--help": ("-m", "multistudy", "--help"),
         "an error in the input": (*fit, "factor-regression", bladder, *roles, "--variables", "absent"),
         "fit, with the report": (*fit, "factor-regression", bladder, *roles),
-        "apply": ("-m", "multistudy", "apply", "out/fit.nc", bladder, "--out", "applied"),
+        "apply": ("-m", "multistudy", "apply", "out/model.nc", bladder, "--out", "applied"),
     }
     with tempfile.TemporaryDirectory() as folder:
         times = {
