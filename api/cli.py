@@ -277,10 +277,11 @@ def _run(model: Any, data: "Studies", folder: "ResultsFolder", show: Show, credi
         fitted.save(scratch / FIT, draws=False)
         fitted.save(scratch / MODEL, draws=False, rows=False)
 
-    # Saving fits what `log_density` will need, which can go on beside the drawing of the report. The checks must come
-    # first: like saving, they run the NumPyro program, whose handlers are shared by all threads.
-    tables = fitted._tables() | {"checks": fitted.check()}
+    # A second thread prepares and saves the fit while this one checks it and draws the report. The checks must end
+    # before saving starts: both run the NumPyro program, whose handlers are shared by all threads.
     with folder.replacing() as scratch, ThreadPoolExecutor(1) as pool:
+        pool.submit(fitted._result.prepare_prediction)
+        tables = fitted._tables() | {"checks": fitted.check()}
         saving = pool.submit(save, scratch)
         for name, table in tables.items():
             write_table(table, scratch / f"{name}.csv")

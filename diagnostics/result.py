@@ -124,6 +124,9 @@ class Result(ABC):
 
     # Prediction
 
+    def prepare_prediction(self) -> None:  # noqa: B027
+        """Fit now whatever `log_density` would fit on first use. It traces no program, so any thread may call it."""
+
     @abstractmethod
     def log_density(self, rows: Studies) -> np.ndarray:
         """The log predictive density of each of the `rows`, which were read like the training data."""

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer.mcmc import MCMCKernel
@@ -152,7 +153,7 @@ def _require_memory(options: Options, bytes_per_draw: int) -> None:
 
 @compiled("kernel", "warmup", keep=12)
 def _initialise(kernel: MCMCKernel, warmup: int, key: np.ndarray, start: Any, arguments: Any) -> Any:
-    return kernel.init(jax.random.wrap_key_data(key, impl="threefry2x32"), warmup, start, arguments, {})
+    return kernel.init(jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32"), warmup, start, arguments, {})
 
 
 @compiled("kernel", keep=12)

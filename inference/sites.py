@@ -1,7 +1,10 @@
 """What any NumPyro program says about draws of its sites: their densities, and new data."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from inspect import ismethod
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +27,13 @@ class BoundProgram:
     arrays: dict[str, Any]  # the data
     constants: tuple[tuple[str, Any], ...] = field(default=(), metadata={"static": True})  # what sets shapes; hashable
 
+    def __post_init__(self) -> None:
+        # Methods are equal only if they are of the very same object, so each equal model would be compiled anew.
+        if ismethod(self.function):
+            with suppress(TypeError):  # a model that holds an array can't be hashed
+                method = getattr(_first_equal(self.function.__self__), self.function.__name__)
+                object.__setattr__(self, "function", method)
+
     def run(self, arrays: dict[str, Any]) -> None:
         """Run the program on other `arrays`."""
         self.function(**arrays, **dict(self.constants))
@@ -31,6 +41,11 @@ class BoundProgram:
     def __call__(self) -> None:
         """Run the program."""
         self.run(self.arrays)
+
+
+@lru_cache(32, typed=True)
+def _first_equal(model: Any) -> Any:
+    return model
 
 
 class Site(NamedTuple):

@@ -12,6 +12,7 @@ import pytest
 import multistudy as ms
 from multistudy.data.least_squares import learn_scaling
 from multistudy.inference import compiling
+from multistudy.inference.sites import BoundProgram
 
 MAPS = Path("/proc/self/maps")
 
@@ -42,6 +43,14 @@ def test_only_the_most_recent_shapes_stay_compiled():
 
     results = [raised(np.full(size, 2.0), 3)[0] for size in (1, 2, 1, 3, 1, 2)]
     assert (traced, results) == ([1, 2, 3, 2], [8] * 6)
+
+
+def test_equal_models_share_their_compiled_programs():
+    def compiled_as(model):
+        return jax.tree.structure(BoundProgram(model.program, {}))
+
+    assert compiled_as(ms.FactorRegression()) == compiled_as(ms.FactorRegression())
+    assert compiled_as(ms.FactorRegression()) != compiled_as(ms.FactorRegression("mgp"))
 
 
 @pytest.mark.long

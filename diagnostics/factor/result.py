@@ -87,6 +87,10 @@ class FactorResult(Result):
         with float64():
             return with_spare_columns(self.model, source_of(self.data, self.scaling), self.posterior, self.options.seed)
 
+    def prepare_prediction(self) -> None:
+        """Fit the spare columns."""
+        _ = self.predictive_posterior
+
     def log_density(self, rows: Studies) -> np.ndarray:
         """The log predictive density of each of the `rows`."""
         return self.density_of(self.predict(rows))
