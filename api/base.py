@@ -99,7 +99,8 @@ class Fit(ABC):
     def draws(self) -> dict[str, np.ndarray]:
         """The posterior draws (chain, draw, …), under the program's site names and on its scale.
 
-        They are what NumPyro takes: `Predictive(fit.model.program, fit.draws, batch_ndims=2)`.
+        NumPyro takes them: `Predictive(fit.model.program, fit.draws, batch_ndims=2, condition_deterministic=True)`.
+        A factor model's draws are aligned with its tables, and leave out the prior's hyperparameters.
         For labelled draws in the data's units, use `idata`.
         """
         return self._result.site_draws

@@ -76,7 +76,8 @@ def engine_notes(result: Result) -> list[str]:
     stats = result.posterior.stats
     if stats.diverging is not None and stats.diverging.any():
         divergences = count(int(stats.diverging.sum()), "draw")
-        return [f"{divergences} diverged, so NUTS may have missed a region. Use 'gibbs', if the model has it."]
+        advice = "Use 'gibbs' with a built-in model and prior, or write your own in non-centred form."
+        return [f"{divergences} diverged, so NUTS may have missed a region. {advice}"]
     if not stats.converged:
         return [f"The fit has not converged, and its results may change. Raise {what_to_raise(result.method)}."]
     if result.method in SAMPLERS and result.mixing.r_hat >= TRUSTED.r_hat:

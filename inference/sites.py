@@ -1,7 +1,6 @@
 """What any NumPyro program says about draws of its sites: their densities, and new data."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from inspect import ismethod
@@ -30,9 +29,8 @@ class BoundProgram:
     def __post_init__(self) -> None:
         # Methods are equal only if they are of the very same object, so each equal model would be compiled anew.
         if ismethod(self.function):
-            with suppress(TypeError):  # a model that holds an array can't be hashed
-                method = getattr(_first_equal(self.function.__self__), self.function.__name__)
-                object.__setattr__(self, "function", method)
+            method = getattr(_first_equal(self.function.__self__), self.function.__name__)
+            object.__setattr__(self, "function", method)
 
     def run(self, arrays: dict[str, Any]) -> None:
         """Run the program on other `arrays`."""
@@ -106,4 +104,6 @@ def predict(
 def _predict(
     program: BoundProgram, draws: Mapping[str, Array], size: int, names: tuple[str, ...], seed: int
 ) -> dict[str, Array]:
-    return Predictive(program, draws, num_samples=size, return_sites=names)(jax.random.key(seed))
+    # A non-centred prior's weights are a deterministic site, whose parents are not among the draws.
+    predictive = Predictive(program, draws, num_samples=size, return_sites=names, condition_deterministic=True)
+    return predictive(jax.random.key(seed))

@@ -13,7 +13,7 @@ from multistudy.models.arrays import Array
 from multistudy.models.base import Model
 from multistudy.models.factor_marginal import observe_marginally
 from multistudy.models.likelihoods import NormalLikelihood
-from multistudy.models.priors.base import Prior
+from multistudy.models.priors.base import Prior, require_hashable
 from multistudy.models.priors.gamma_process import GammaProcessPrior
 from multistudy.models.priors.normal import FlatPrior, NormalPrior
 from multistudy.models.priors.scores import ScorePrior, StandardScores
@@ -122,7 +122,8 @@ class FactorModel(Model):
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, Prior) and self.prior not in list(NAMED_PRIORS):
-            raise ValueError(f"prior must be a Prior or one of {', '.join(NAMED_PRIORS)}, not {self.prior!r}.")
+            raise ValueError(f"prior must be a Prior object or one of {', '.join(NAMED_PRIORS)}, not {self.prior!r}.")
+        require_hashable(self.loading_prior)
         for rank in self.ranks:
             if rank is not None and not (isinstance(rank, Integral) and 0 <= rank <= MAX_FACTORS):
                 raise ValueError(f"A factor count is None or a whole number to {MAX_FACTORS}, not {rank!r}.")

@@ -13,7 +13,7 @@ from workloads import studies
 
 import multistudy as ms
 from multistudy.inference.row_likelihood import row_log_likelihood
-from multistudy.inference.sites import BoundProgram
+from multistudy.inference.sites import BoundProgram, predict
 from multistudy.models import Model, Prior
 
 pytestmark = pytest.mark.filterwarnings("ignore::multistudy.ConvergenceWarning")
@@ -51,6 +51,31 @@ def test_a_prior_with_only_its_sites_is_fitted_compared_and_saved(tmp_path):
     assert table["elpd_diff"].abs().max() < 5
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(ms.load(tmp_path / "fit.nc").corrected(), fit.corrected())
+
+
+def test_a_non_centred_priors_loadings_are_taken_from_the_draws():
+    class NonCentred(Prior):
+        def sample(self, name, order, variables):
+            z = numpyro.sample(f"{name}_z", dist.Normal().expand([variables]).to_event(1))
+            return numpyro.deterministic(name, 10 * z)
+
+    program = BoundProgram(lambda: NonCentred().sample_columns("loadings", np.arange(2), 3), {})
+    given = np.arange(24.0).reshape(4, 2, 3)
+    np.testing.assert_array_equal(predict(program, {"loadings": given}, 4, ["loadings"], 0)["loadings"], given)
+
+
+def test_a_prior_of_the_wrong_shape_or_with_an_array_is_refused_in_words():
+    @dataclass(frozen=True)
+    class Scalar(Prior):
+        scale: float = 1.0
+
+        def sample(self, name, order, variables):
+            return numpyro.sample(name, dist.Normal(0, self.scale))
+
+    with pytest.raises(ValueError, match=r"Scalar.sample must return the shape .*to_event"):
+        ms.fit(ms.FactorRegression(Scalar(), 1), DATA, **SHORT)
+    with pytest.raises(ValueError, match="Give an array as a tuple"):
+        ms.FactorRegression(Scalar(np.ones(5)))
 
 
 def test_a_prior_with_other_sites_does_not_inherit_its_parents_updates():

@@ -26,7 +26,7 @@ def describe(value: Any) -> Any:
         return value.item()
     if isinstance(value, bool | int | float | str | None):
         return value
-    raise ValueError(f"A {type(value).__name__} can't be saved. Use numbers, text and tuples in models and priors.")
+    raise ValueError(f"A setting of type {type(value).__name__} can't be saved. Use numbers, text and tuples.")
 
 
 def rebuild(description: Any) -> Any:

@@ -1,5 +1,8 @@
 """The M-step: the update of the weights, given the scores' sufficient statistics.
 
+The weights are the coefficients of u = (1, v, f, l): the means, the covariates' effects, and the shared and the
+specific loadings. Each of the four is a block, of shape (G, K, p): see `state.py`. The noise is in `updates/noise.py`.
+
 With all else held fixed, weight w_kj has the likelihood exp(b w − a w²/2), where
 
     a = Σ_s τ_sj Σ_i E u_k²

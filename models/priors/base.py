@@ -10,6 +10,17 @@ import numpyro
 from multistudy.models.arrays import Array
 
 
+def require_hashable(prior: "Prior") -> None:
+    """Refuse a prior that can't be compiled into a fit, or saved with it."""
+    try:
+        hash(prior)
+    except TypeError as error:
+        raise ValueError(
+            f"{type(prior).__name__} must be a frozen dataclass of numbers, text and tuples ({error}). "
+            "Give an array as a tuple."
+        ) from None
+
+
 class Prior(ABC):
     """A prior on a matrix of weights, such as the loadings, which has a column for each factor.
 
@@ -59,4 +70,10 @@ class Prior(ABC):
         if len(order) == 0:
             return jnp.zeros((0, variables))
         with numpyro.plate(f"{name}_column", len(order)):
-            return (self.sample_marginal if marginal else self.sample)(name, order, variables)
+            weights = (self.sample_marginal if marginal else self.sample)(name, order, variables)
+        if jnp.shape(weights) != (len(order), variables):
+            raise ValueError(
+                f"{type(self).__name__}.sample must return the shape (column, variable), {(len(order), variables)}, "
+                f"not {jnp.shape(weights)}. End the distribution with .expand([variables]).to_event(1)."
+            )
+        return weights

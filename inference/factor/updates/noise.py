@@ -18,9 +18,12 @@ def working_response(observations: Observations) -> np.ndarray:
 
 
 def update_precision(likelihood: NormalLikelihood, counts: Array, residual_squares: Array) -> Gamma:
-    """The factor of each τ_sj, given the number of observed cells and their expected sum of squared residuals.
+    """The distribution of each τ_sj, given the number n of observed cells and their expected residual sum of squares.
 
-    Its mean is EM's update, and given drawn weights and scores it is the full conditional.
+        Gamma(shape + n/2, rate + RSS/2)
+
+    It is VI's q(τ) and, given drawn weights and scores, the Gibbs sampler's full conditional.
+    EM takes its mean, (shape + n/2) / (rate + RSS/2), which is the mode in log τ.
     """
     if likelihood.precision_prior is None:
         counts = counts + 1e-12  # a variable that a study never measured stays at the floor

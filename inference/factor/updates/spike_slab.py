@@ -33,7 +33,8 @@ class SpikeSlabConditional:
     def map_update(self, likelihood: NaturalParameters, previous: Array) -> Column:
         """EM's update. Under the Normal MOM slab it is that of Avalos-Pacheco, Rossell and Savage (2022).
 
-        The E-step takes g = P(γ = 1) at the `previous` value. The M-step maximises
+        The E-step takes g = P(γ = 1) = ζ slab(φ) / (ζ slab(φ) + (1 − ζ) spike(φ)) at the `previous` value.
+        The M-step maximises
 
             bφ − aφ²/2 − t T(φ) + 2g log|φ|      t = (1 − g)/λ0 + g/λ1
 
@@ -61,7 +62,8 @@ class SpikeSlabConditional:
 
         statistic = inclusion * family.statistic(mode)
         neg_log_prior = -mixture.log_prob(previous).sum(-1)
-        return Column(mode, jnp.zeros_like(mode), size / discriminant_root, inclusion, statistic, neg_log_prior)
+        sensitivity = size / discriminant_root  # dφ/db
+        return Column(mode, jnp.zeros_like(mode), sensitivity, inclusion, statistic, neg_log_prior)
 
     def cavi_update(self, likelihood: NaturalParameters) -> Column:
         """The joint factor of a loading and its indicator. Updated apart, neither would ever move."""
@@ -138,10 +140,10 @@ class SpikeSlabUpdates(PriorUpdates):
         """The conjugate updates of ζ and 1/λ1."""
         _, columns, variables = inclusion.shape
         selected = inclusion.sum(-1)
-        a, b = self.prior.inclusion_prior(np.arange(columns))
+        successes, failures = self.prior.inclusion_prior(np.arange(columns))
         shape, rate = self.prior.slab_precision_prior
         return {
-            "inclusion_probability": Beta(a + selected, b + (variables - selected)),
+            "inclusion_probability": Beta(successes + selected, failures + (variables - selected)),
             "slab_precision": Gamma(shape + self.prior.slab_family.power * selected, rate + statistic.sum(-1)),
         }
 
