@@ -13,6 +13,9 @@ import jax
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# A fit uses about ten compiled functions. They average under 500 memory maps each, and Linux allows a process 65,530.
+MOST_COMPILED = 80
+
 
 @cache
 def _first_process() -> int:
@@ -37,8 +40,21 @@ def float64() -> Iterator[None]:
         yield
 
 
-def compiled(*static: str, keep: int = 32) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """A decorator like `jax.jit`, which keeps code only for the `keep` most recent shapes of the arguments.
+@lru_cache(MOST_COMPILED)
+def _specialised(
+    function: Callable[..., T], constants: tuple[tuple[str, Any], ...], _shapes: Any
+) -> Callable[[dict[str, Any]], T]:
+    """JAX frees a function's code with the function, so each shape gets a function of its own."""
+
+    def run(arrays: dict[str, Any]) -> T:
+        return function(**arrays, **dict(constants))
+
+    run.__name__ = function.__name__
+    return jax.jit(run)
+
+
+def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """A decorator like `jax.jit`, which keeps code only for the most recently used functions and shapes.
 
     JAX itself keeps thousands, and each holds memory maps, of which a process has only so many.
     The arguments named in `static` must be hashable, and are compiled in.
@@ -47,15 +63,6 @@ def compiled(*static: str, keep: int = 32) -> Callable[[Callable[P, T]], Callabl
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         parameters = signature(function)
         lock = Lock()  # chains call from several threads, and must share one function so that it is traced once
-
-        @lru_cache(keep)
-        def specialised(constants: tuple[tuple[str, Any], ...], _shapes: Any) -> Callable[[dict[str, Any]], T]:
-            # JAX frees a function's code with the function, so each shape gets a function of its own.
-            def run(arrays: dict[str, Any]) -> T:
-                return function(**arrays, **dict(constants))  # type: ignore[call-arg]
-
-            run.__name__ = function.__name__
-            return jax.jit(run)
 
         @wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -66,7 +73,7 @@ def compiled(*static: str, keep: int = 32) -> Callable[[Callable[P, T]], Callabl
             leaves, structure = jax.tree.flatten(arrays)
             shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
             with lock:
-                jitted = specialised(constants, (structure, shapes))
+                jitted: Any = _specialised(function, constants, (structure, shapes))
             return jitted(arrays)
 
         return call

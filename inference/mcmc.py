@@ -151,12 +151,12 @@ def _require_memory(options: Options, bytes_per_draw: int) -> None:
         )
 
 
-@compiled("kernel", "warmup", keep=12)
+@compiled("kernel", "warmup")
 def _initialise(kernel: MCMCKernel, warmup: int, key: np.ndarray, start: Any, arguments: Any) -> Any:
     return kernel.init(jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32"), warmup, start, arguments, {})
 
 
-@compiled("kernel", keep=12)
+@compiled("kernel")
 def _sample_block(kernel: MCMCKernel, state: Any, arguments: Any) -> tuple[Any, Any]:
     def sweep(state: Any, _: None) -> tuple[Any, Any]:
         state = kernel.sample(state, arguments, {})

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import jax
 import pandas as pd
 import pytest
@@ -8,6 +10,14 @@ jax.config.update("jax_disable_most_optimizations", True)
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_to_compile():
+    """The tests compile code of their own, which the library's bound doesn't count. Linux allows 65,530 memory maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

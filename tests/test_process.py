@@ -36,13 +36,15 @@ def test_a_fit_in_a_process_forked_after_another_is_refused_in_words(monkeypatch
 def test_only_the_most_recent_shapes_stay_compiled():
     traced = []
 
-    @compiling.compiled("power", keep=2)
+    @compiling.compiled("power")
     def raised(x, power):
         traced.append(len(x))
         return x**power
 
-    results = [raised(np.full(size, 2.0), 3)[0] for size in (1, 2, 1, 3, 1, 2)]
-    assert (traced, results) == ([1, 2, 3, 2], [8] * 6)
+    full = list(range(1, compiling.MOST_COMPILED + 1))
+    for size in [*full, 1, len(full) + 1, 1, 2]:
+        assert np.asarray(raised(np.full(size, 2.0), 3))[0] == 8
+    assert traced == [*full, len(full) + 1, 2]
 
 
 def test_equal_models_share_their_compiled_programs():
@@ -57,10 +59,10 @@ def test_equal_models_share_their_compiled_programs():
 @pytest.mark.skipif(not MAPS.exists(), reason="it counts Linux's memory maps")
 def test_fits_of_ever_new_shapes_hold_no_more_memory_maps():
     counts = []
-    for variables in range(3, 63):
+    for variables in range(3, 83):
         ms.fit(ms.FactorRegression(factors=0), noise(20, variables))
         counts.append(len(MAPS.read_text().splitlines()))
-    assert counts[-1] - counts[39] < (counts[20] - counts[0]) / 10
+    assert counts[-1] - counts[59] < (counts[20] - counts[0]) / 10
 
 
 def subjects(levels, rows_each=3):
