@@ -21,7 +21,8 @@ def sheet_as_text(path: Path, sheet: str | None, taken: str | None = None) -> by
 
     with CalamineWorkbook.from_path(path) as book:
         names = [entry.name for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
-        sheets = {name: book.get_sheet_by_name(name) for name in names if name == (sheet or name) and name != taken}
+        wanted = [name for name in names if name == (sheet or name) and name != taken]
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted}
     filled = [name for name, cells in sheets.items() if cells.start is not None]
     if len(filled) != 1:
         raise DataError(
