@@ -83,6 +83,7 @@ def fit(
     missing: Annotated[
         Columns, _data("Values that mean missing; by column, as in age=999; or none, if all are real.", "-99,999")
     ] = None,
+    weights: Annotated[str | None, _data("The column of survey weights.", "COL")] = None,
     transform: Annotated[str | None, _data("log for amounts, or log1p for counts.", "NAME")] = None,
     drop_unlabelled: Annotated[
         bool, typer.Option("--drop-unlabelled", help="Drop rows with no study or covariate.", rich_help_panel="Data")
@@ -124,6 +125,7 @@ def fit(
         "numeric": _split(numeric),
         "coding": _coding(coding),
         "missing": _missing(missing),
+        "weights": weights,
         "transform": transform,
         "drop_unlabelled": drop_unlabelled,
         "samples": samples or None,

@@ -10,7 +10,18 @@ import pandas as pd
 
 from multistudy.data.answers import learn_codes
 from multistudy.data.bookkeeping import leave_out
-from multistudy.data.columns import Names, as_list, blank, encode, find, levels, parse, require_unique
+from multistudy.data.columns import (
+    Names,
+    as_list,
+    blank,
+    encode,
+    find,
+    levels,
+    numbers,
+    parse,
+    refuse_cells,
+    require_unique,
+)
 from multistudy.data.covariates import classify, empty_cells, learn_levels
 from multistudy.data.errors import DataError
 from multistudy.data.io.backed import BackedRows
@@ -26,6 +37,7 @@ from multistudy.data.stored import CHUNK, OnDisk, Stored, chunk_rows
 from multistudy.data.terms import Terms
 from multistudy.data.transforms import learn_transform, require_known
 
+POSITIVE = "Weights must be positive numbers. Leave out the rows that should not count."
 MOST_CHECKED = 10_000  # rows of a table on disk
 
 
@@ -46,6 +58,7 @@ class Keywords(NamedTuple):
     numeric: Names
     coding: Mapping[Any, Any] | None
     missing: Missing
+    weights: Hashable | None
     transform: str | None
     drop_unlabelled: bool
 
@@ -70,12 +83,13 @@ def _learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
     frame = gathered.frame
     if given.id is not None and given.id == frame.index.name and given.id not in frame.columns:
         frame = frame.reset_index()
-    named = {"study": study_column, "id": given.id, "ignored": given.ignore, "variable": given.variables}
+    named: dict[str, Names] = {"study": study_column, "id": given.id, "weights": given.weights}
+    named |= {"ignored": given.ignore, "variable": given.variables}
     roles = assign(frame.columns, gathered.annotations, given.covariates, given.remove, **named)
     gathered.refuse_misspelled(roles.covariates)
     missing = MissingCodes.declared(given.missing, roles.variables, roles.covariates)
 
-    label_columns = [*as_list(roles.study), *as_list(roles.id), *roles.covariates]
+    label_columns = [*as_list(roles.study), *as_list(roles.id), *as_list(roles.weights), *roles.covariates]
     labels = indexed_by_id(stored.labels(label_columns) if stored else frame[label_columns], roles.id)
     schema, rows, kept = _learn_labels(missing.emptied_in(labels, roles.covariates), roles, missing, given)
     schema = replace(schema, by_table=by_table, layer=given.layer, samples_in=given.samples_in)
@@ -150,6 +164,8 @@ def _learn_labels(
             labels[name] = _numbered_labels(labels[name])
         cells = empty_cells(labels, name, categorical)
         empty[name] = cells if cells[~blank(study)].all() else cells & ~empty_throughout(cells, study)
+    if roles.weights is not None:
+        empty[roles.weights] = np.isnan(numbers(labels[[roles.weights]], POSITIVE)[:, 0])
     kept = ~unlabelled_rows(empty, labels.index, given.drop_unlabelled)
     dropped = labels.index[~kept]
     if len(dropped):
@@ -168,10 +184,20 @@ def _learn_labels(
     terms = terms.fitted_to(values, position, pd.Series(studies, name=roles.study))
     notes += [unrecorded_note(name, studies[list(places)]) for name, places in terms.unrecorded.items()]
 
-    schema = Schema(roles.variables, studies, terms, roles.study, roles.id, missing=missing, notes=tuple(notes))
+    schema = Schema(
+        roles.variables, studies, terms, roles.study, roles.id, roles.weights, missing=missing, notes=tuple(notes)
+    )
     if given.reference is not None:
         schema = replace(schema, reference=schema.position(given.reference))
-    return schema, schema.rows(None, values, position, dropped=dropped), kept
+    weight = None if roles.weights is None else _weights(labels[[roles.weights]])
+    return schema, schema.rows(None, values, position, weight=weight, dropped=dropped), kept
+
+
+def _weights(column: pd.DataFrame) -> np.ndarray:
+    """The weights in a frame of one `column`."""
+    values = numbers(column, POSITIVE)
+    refuse_cells(column, values <= 0, "not a positive weight", POSITIVE)
+    return values[:, 0].copy()
 
 
 def _numbered_labels(column: pd.Series) -> pd.Series:

@@ -15,6 +15,7 @@ class Roles(NamedTuple):
 
     study: Hashable | None
     id: Hashable | None
+    weights: Hashable | None
     keep: list[Term]
     remove: list[Term]
     variables: pd.Index
@@ -28,10 +29,11 @@ class Roles(NamedTuple):
 def assign(columns: pd.Index, annotations: pd.Index, covariates: Names, remove: Names, **named: Names) -> Roles:
     """Give each of the `columns` its role.
 
-    `named` has the `study`, `id`, `ignored` and `variable` columns. `annotations` are variables only if named so.
+    `named` has the `study`, `id`, `weights`, `ignored` and `variable` columns.
+    `annotations` are variables only if named so.
     """
     found = {role: find(columns, names, role) for role, names in named.items()}
-    for role in "study", "id":
+    for role in "study", "id", "weights":
         if len(found[role]) > 1:
             raise DataError(f"`{role}` takes one column, not {listing(found[role])}. Join them into one.")
     study = next(iter(found["study"]), None)
@@ -50,4 +52,4 @@ def assign(columns: pd.Index, annotations: pd.Index, covariates: Names, remove: 
     variables = others if named["variable"] is None else pd.Index(found["variable"])
     if variables.empty:
         raise DataError(f"No column is left to model. The table has {listing(columns, 8)}.")
-    return Roles(study, next(iter(found["id"]), None), kept, removed, variables)
+    return Roles(study, next(iter(found["id"]), None), next(iter(found["weights"]), None), kept, removed, variables)

@@ -81,6 +81,7 @@ def _schema_group(schema: Schema) -> xr.Dataset:
         "study": index_to_json(schema.studies, coordinates["study"]),
         "study_column": label_to_json(schema.study_column),
         "id_column": label_to_json(schema.id_column),
+        "weight_column": label_to_json(schema.weight_column),
         "reference": schema.reference,
         **_describe_terms(schema.terms),
         "coding": [
@@ -121,6 +122,7 @@ def _read_schema(group: xr.Dataset) -> Schema:
         terms=_read_terms(description),
         study_column=label_from_json(description["study_column"]),
         id_column=label_from_json(description["id_column"]),
+        weight_column=label_from_json(description.get("weight_column")),
         reference=description["reference"],
         codes={
             label_from_json(entry["column"]): {a: np.nan if c is None else c for a, c in entry["answers"].items()}

@@ -43,6 +43,8 @@ class Schema:
         The covariates, and the design matrix that they make.
     study_column, id_column : label or None
         The columns that name each row's study, and the row itself.
+    weight_column : label or None
+        The column of the training rows' survey weights.
     reference : int or None
         The position in `studies` of the one that correction makes the others like.
     codes : dict
@@ -68,6 +70,7 @@ class Schema:
     terms: Terms
     study_column: Hashable | None = None
     id_column: Hashable | None = None
+    weight_column: Hashable | None = None
     reference: int | None = None
     codes: Mapping[Hashable, Codes] = field(default_factory=dict)
     codes_empty_cells: bool = True

@@ -62,6 +62,8 @@ class Studies:
     missing : list, or a dict of lists by column, optional
         Values that mean missing, such as [-99]. Left out, values that look like such codes are refused; [] says that
         there are none.
+    weights : label, optional
+        A column of survey weights, which must be positive. New rows need none.
     transform : {"log", "log1p"}, optional
         "log" models amounts in any units as log(x + c), where c follows each variable's scale. "log1p" models
         counts as log(1 + x).
@@ -126,6 +128,7 @@ class Studies:
         numeric: Names = None,
         coding: Mapping[Any, Any] | None = None,
         missing: Missing = None,
+        weights: Hashable | None = None,
         transform: str | None = None,
         drop_unlabelled: bool = False,
     ) -> None:
@@ -144,6 +147,7 @@ class Studies:
             numeric=numeric,
             coding=coding,
             missing=missing,
+            weights=weights,
             transform=transform,
             drop_unlabelled=drop_unlabelled,
         )
@@ -200,7 +204,7 @@ class Studies:
         return self.from_parts(self.schema, rows)
 
     def labels(self) -> pd.DataFrame:
-        """Each row's study and covariates, as a table."""
+        """Each row's study, covariates and weight, as a table."""
         table = pd.DataFrame(index=self.index)
         if self.study_column is not None:
             table[self.study_column] = pd.Categorical.from_codes(self.study, self.studies)
@@ -210,10 +214,12 @@ class Studies:
                 table[name] = values.to_numpy(copy=True)
             else:
                 table[name] = pd.Categorical.from_codes(values.fillna(-1).to_numpy(int), known)
+        if self.weight is not None:
+            table[self.schema.weight_column] = self.weight.copy()
         return table
 
     def to_frame(self) -> pd.DataFrame:
-        """A table of each row's study and covariates, and of the variables as numbers before any transform."""
+        """A table of each row's study, covariates and weight, and of the variables as numbers before any transform."""
         cells = pd.DataFrame(self.transform.inverse(np.asarray(self.x)), self.index, self.variables, copy=True)
         return pd.concat([self.labels(), cells], axis=1)
 

@@ -88,3 +88,18 @@ def test_the_descriptions_are_strict_json():
 def test_labels_of_any_kind_come_back_exactly(index, tmp_path):
     data = ms.Studies(pd.DataFrame(RNG.normal(size=(6, 2)), index))
     pd.testing.assert_index_equal(through_a_file(data, tmp_path, data.x).index, index)
+
+
+def test_weights_follow_their_rows(tmp_path):
+    frame = FRAME[["a/b", "order"]].assign(w=[None, *np.arange(1, 24) / 4])
+    frame.to_csv(tmp_path / "table.csv", sep=";", decimal=",", index=False)
+    data = ms.read(tmp_path / "table.csv", variables="a/b", weights="W", drop_unlabelled=True)
+    for same in data, through_a_file(data, tmp_path, data.x):
+        np.testing.assert_array_equal(same.subset(slice(2, 5)).weight, frame["w"][3:6])
+        np.testing.assert_array_equal(same.to_frame()["w"], frame["w"][1:])
+    assert data.like(frame.drop(columns="w")).weight is None
+    assert data.without_rows().weight is None
+    assert list(ms.Studies(frame[1:], weights="w").variables) == ["a/b", "order"]
+    for weight, message in (0, "not a positive weight"), (np.inf, "infinite"), (np.nan, "'w' is empty"):
+        with pytest.raises(ms.DataError, match=message):
+            ms.Studies(frame.fillna({"w": weight}), weights="w")

@@ -105,8 +105,8 @@ def read(
         labels=as_list(study) + as_list(id),
         ids=as_list(id),
         literal=as_list(options.get("categorical")) + as_list(options.get("ignore")),
-        terms=as_list(covariates) + as_list(options.get("remove")),
-        numeric=as_list(options.get("numeric")),
+        terms=as_list(covariates) + as_list(options.get("remove")) + as_list(options.get("weights")),
+        numeric=as_list(options.get("numeric")) + as_list(options.get("weights")),
         variables=variables,
         answers=answers_of(options.get("coding") or {}),
         missing=[
