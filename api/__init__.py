@@ -34,6 +34,7 @@ if TYPE_CHECKING:  # editors and type checkers can't follow `__getattr__`
         MultiIsing,
         MultiStudyFactors,
         NormalMOM,
+        OrdinalMRF,
         SpikeAndSlab,
         SpikeSlabPrior,
     )
@@ -53,6 +54,7 @@ _HOMES = {
         "MultiIsing",
         "MultiStudyFactors",
         "NormalMOM",
+        "OrdinalMRF",
         "SpikeAndSlab",
         "SpikeSlabPrior",
     ],

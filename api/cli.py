@@ -35,7 +35,7 @@ class Model(StrEnum):
 MODELS = {  # each one's class, and the options that are its own
     Model.REGRESSION: ("FactorRegression", {"prior", "factors"}),
     Model.MULTI_STUDY: ("MultiStudyFactors", {"prior", "shared", "specific"}),
-    Model.ISING: ("MultiIsing", {"likelihood", "linked"}),
+    Model.ISING: ("MultiIsing", {"likelihood", "linked", "ordinal", "plain"}),
 }
 
 
@@ -99,6 +99,8 @@ def fit(
     specific: Annotated[int | None, _fitting("multi-study-factors: the most factors of one study.")] = None,
     likelihood: Annotated[str | None, _fitting("multi-ising: auto, exact or pseudo.")] = None,
     linked: Annotated[bool | None, _fitting("multi-ising: whether groups may be related.")] = None,
+    ordinal: Annotated[bool | None, _fitting("multi-ising: whether items may have ordered levels.")] = None,
+    plain: Annotated[bool | None, _fitting("The plain model, with no extension.")] = None,
     method: Annotated[
         str | None, _fitting("vi (the default), svi, em, gibbs or nuts; multi-ising: gibbs, vi or nuts.")
     ] = None,
@@ -110,7 +112,7 @@ def fit(
 ) -> None:
     """Fit a model to a table, print a summary, and write the results."""
     given = {"prior": prior, "factors": factors, "shared": shared, "specific": specific}
-    given |= {"likelihood": likelihood, "linked": linked}
+    given |= {"likelihood": likelihood, "linked": linked, "ordinal": ordinal, "plain": plain}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if foreign := settings.keys() - MODELS[model][1]:
         raise typer.BadParameter(f"{model} takes no --{min(foreign)}.")

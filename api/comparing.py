@@ -1,6 +1,7 @@
 """Comparing fits with one another, and engines with the sampler."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -67,7 +68,7 @@ def compare_engines(
     Parameters
     ----------
     model : FactorRegression, MultiStudyFactors or MultiIsing
-        The model to fit.
+        The model to fit. Beside "vi", every engine fits `MultiIsing` as the plain model, which is all that "vi" fits.
     data : Studies
         The table.
     methods : list of str, optional
@@ -91,4 +92,6 @@ def compare_engines(
     """
     if methods is None:
         methods = ["vi"] if isinstance(model, MultiIsing) else ["em", "vi"]
+    if isinstance(model, MultiIsing) and "vi" in methods:
+        model = replace(model, plain=True)
     return engine_table(lambda method: fit(model, data, method, **options)._result, methods)

@@ -1,6 +1,6 @@
 """The results of a multiple Ising model, labelled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,19 +8,23 @@ import numpy as np
 import pandas as pd
 
 from multistudy.base import Fit, NewRows, cached_table
-from multistudy.diagnostics.graph import differences, edges, summary
+from multistudy.diagnostics.graph import centrality, differences, edges, sensitivity, summary
 from multistudy.diagnostics.graph.result import GraphResult
 from multistudy.diagnostics.summary import Description
 from multistudy.inference.compiling import float64
 from multistudy.inference.graph import guide
 from multistudy.inference.graph.draws import program_arguments
+from multistudy.models.priors.edges import GraphPrior
 
 if TYPE_CHECKING:
     from multistudy.diagnostics.report.page import Section
 
 
 class GraphFit(Fit):
-    """Fitted Ising graphs. A coupling is the log odds ratio of two items, given all the others.
+    """Fitted graphs.
+
+    A coupling is the log odds ratio of two items, given all the others. For ordinal items it is that of one
+    step up in each.
 
     Examples
     --------
@@ -42,7 +46,7 @@ class GraphFit(Fit):
 
     @property
     def coding(self) -> pd.DataFrame:
-        """Item × (0, 1): the answers that were read as each."""
+        """Item × level (0, 1, …): the answers that were read as each."""
         return summary.coding_table(self._result)
 
     @cached_table
@@ -89,12 +93,85 @@ class GraphFit(Fit):
 
     @cached_table
     def differences(self) -> pd.DataFrame:
-        """For each pair of studies and edge: the `probability` that just one of the two has the edge.
+        """A row for each pair of studies and edge, with the columns `study, other, a, b` and the following.
 
-        `difference` is the coupling in `study` less that in `other`, with its 90% interval. It can
-        differ from zero where both have the edge.
+        `probability` is that just one of the two has the edge. `difference` is the coupling in `study` less that
+        in `other`, with its 90% interval in `lower` and `upper`. `probability_differs` is that the two couplings
+        differ, in presence or in size; a plain fit can judge only their presence.
         """
         return differences.difference_table(self._result)
+
+    def different(self, fdr: float = 0.05) -> pd.DataFrame:
+        """The differences between the studies' couplings that are established.
+
+        Edges whose verdict is "prior" in either study are left out.
+
+        Parameters
+        ----------
+        fdr : float
+            The expected share of the rows that are false, over all pairs of studies and edges.
+
+        Returns
+        -------
+        DataFrame
+            The rows of `differences` with the highest `probability_differs`, which is always above a half.
+        """
+        return differences.established(self._result, self.differences, fdr)
+
+    @cached_table
+    def network_differences(self) -> pd.DataFrame:
+        """A row for each pair of studies, which says whether their networks differ at all, and by how much.
+
+        `probability_differs` is that any coupling differs, and `edges_differing` is the expected number that do.
+        `distance` is ‖λ − λ′‖ / (‖λ‖ + ‖λ′‖), with its 90% interval in `lower` and `upper`: 0 for equal networks,
+        about 0.7 for networks with no edge in common, and 1 if one is the reverse of the other.
+        """
+        return differences.network_table(self._result)
+
+    @cached_table
+    def coefficients(self) -> pd.DataFrame:
+        """The covariates' effects, with the columns `study, item, term, estimate, lower, upper` (90%).
+
+        An estimate is the change in the log odds of a yes, or of one level over the level below, for one unit
+        of the term and with the other items held fixed.
+        """
+        return centrality.coefficient_table(self._result)
+
+    def centrality(self, probability: float = 0.9) -> pd.DataFrame:
+        """How central each item is in each study's network.
+
+        An item's "strength" is the sum of the sizes of its couplings, and its "expected_influence" is their sum
+        with their signs. Its "predictability" is the share of its variance that the other items and the covariates
+        explain. That needs the training rows, so a fit that was saved without them lacks it.
+
+        Parameters
+        ----------
+        probability : float
+            That of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            With the columns `study, item, measure, estimate, lower, upper`.
+        """
+        return centrality.centrality_table(self._result, probability)
+
+    def sensitivity(self, priors: Mapping[str, GraphPrior] | None = None) -> pd.DataFrame:
+        """Fit the model again under other priors, and show how the verdicts of `evidence` depend on them.
+
+        Parameters
+        ----------
+        priors : dict of GraphPrior, optional
+            Each under its name. By default: a slab three times as narrow and as wide, five times
+            fewer and more edges by their odds, and the plain model.
+
+        Returns
+        -------
+        DataFrame
+            For each row of `edges`: the verdict as `fitted`, a column of verdicts for each prior, and whether
+            they all agree, as `stable`. `attrs["unconverged"]` names any of the fits that did not converge.
+        """
+        return sensitivity.sensitivity_table(self._result, priors)
 
     def log_density(self, new: NewRows = None) -> pd.Series:
         """The log predictive probability of each row, over its observed answers.
@@ -121,7 +198,7 @@ class GraphFit(Fit):
     @property
     def guide(self) -> Callable[..., None]:
         """After "vi", the variational approximation, as a NumPyro guide for `model.program(**arguments)`."""
-        return partial(guide.guide, self.model, self._result.responses.signs, self._variational)
+        return partial(guide.guide, self.model, self._result.responses, self._variational)
 
     @property
     def elbo(self) -> float:
@@ -147,8 +224,14 @@ class GraphFit(Fit):
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         with_verdicts = self.edges.join(self.evidence[["bayes_factor", "verdict"]])
-        return {
+        tables = {
             "edges": with_verdicts.set_index(["study", "a", "b"]),
             "relatedness": self.relatedness,
             "differences": self.differences.set_index(["study", "other", "a", "b"]),
+            "different": self.different().set_index(["study", "other", "a", "b"]),
+            "network_differences": self.network_differences.set_index(["study", "other"]),
+            "centrality": self.centrality().set_index(["study", "item", "measure"]),
         }
+        if len(self.coefficients):
+            tables["coefficients"] = self.coefficients.set_index(["study", "item", "term"])
+        return tables

@@ -34,6 +34,9 @@ TABLES = (
     "edges",
     "relatedness",
     "differences",
+    "different",
+    "network_differences",
+    "centrality",
     "checks",
     "log_density",
 )

@@ -85,9 +85,11 @@ def measure(items: int, scenario: str, seed: int) -> dict[str, float]:
     row, fits = {}, {}
     for method in "gibbs", "vi":
         start = time.perf_counter()
-        fits[method] = ms.fit(ms.MultiIsing(), ms.Studies(frame, "group"), method)
+        fits[method] = ms.fit(ms.MultiIsing(plain=True), ms.Studies(frame, "group"), method)
         selected = fits[method].edges["probability"].to_numpy() > 0.5
         row |= {f"{method} seconds": time.perf_counter() - start, f"{method} wrong": (selected != truth.ravel()).sum()}
+    default = ms.fit(ms.MultiIsing(), ms.Studies(frame, "group")).edges["probability"].to_numpy() > 0.5
+    row["default wrong"] = (default != truth.ravel()).sum()
     peer = [elasso(block.drop(columns="group").to_numpy()) for _, block in frame.groupby("group")]
     row["eLasso wrong"] = (np.stack(peer) != truth).sum()
 
@@ -96,7 +98,10 @@ def measure(items: int, scenario: str, seed: int) -> dict[str, float]:
     watched = np.concat([selected, posterior["edge_count"].to_numpy()], axis=2)
     row |= {"ESS": np.median(arviz_stats.ess(selected)), "R-hat": arviz_stats.rhat(watched).max()}
     if fits["gibbs"].likelihood == "exact":
-        pseudo, kept = ms.fit(ms.MultiIsing("pseudo"), ms.Studies(frame, "group")).edges, edges["probability"] > 0.5
+        pseudo, kept = (
+            ms.fit(ms.MultiIsing("pseudo", plain=True), ms.Studies(frame, "group")).edges,
+            edges["probability"] > 0.5,
+        )
         widths = [(table["upper"] - table["lower"])[kept].mean() for table in (pseudo, edges)]
         row |= {
             "pseudo gap": (pseudo["probability"] - edges["probability"]).abs().mean(),

@@ -56,8 +56,15 @@ def sum_scores(z: np.ndarray) -> np.ndarray:
     return np.bincount((z == 1).sum(1), minlength=z.shape[1] + 1).cumsum() / len(z)
 
 
+def sum_score_quantiles(z: np.ndarray) -> np.ndarray:
+    """The mean sum of a row's levels within each tenth of the rows, from the lowest tenth to the highest."""
+    sums = np.sort(np.nansum(z, axis=1))
+    return np.array([part.mean() for part in np.array_split(sums, min(10, len(sums)))])
+
+
 CONTINUOUS: dict[str, Statistic] = {"correlations": correlations, "variances": log_variances, "shapes": shapes}
 BINARY: dict[str, Statistic] = {"pairwise tables": log_odds_ratios, "sum scores": sum_scores}
+ORDINAL: dict[str, Statistic] = {"correlations": correlations, "sum scores": sum_score_quantiles}
 
 
 def continuous_plan(result: Result, rng: np.random.Generator) -> CheckPlan:
@@ -79,7 +86,8 @@ def run_checks(result: Result) -> Checks:
     data = result.data
     rng = np.random.default_rng(result.options.seed)
     plan = result.check_plan(rng)
-    members = (np.flatnonzero(data.study == s) for s in range(len(data.studies)))
+    eligible = True if plan.eligible is None else plan.eligible
+    members = (np.flatnonzero((data.study == s) & eligible) for s in range(len(data.studies)))
     rows = np.concat([rng.permutation(own)[: plan.most_rows] for own in members])
 
     draws = spaced(result.without_new_draws.parameter_draws, REPLICATES)

@@ -146,7 +146,9 @@ def assign_folds(data: Studies, folds: int, seed: int) -> np.ndarray:
 
 def _kfold(name: Hashable, result: Result, fold: np.ndarray, progress: Progress) -> Any:
     def densities(fitted: Result, rows: Studies) -> DataArray:
-        return DataArray([[fitted.log_density(rows)]], {"row": np.arange(len(rows.x))}, POINTWISE)
+        # With survey weights, the density is that to expect for a row of the population.
+        weight = 1 if rows.weight is None else rows.weight / np.mean(result.data.weight)  # type: ignore[arg-type]
+        return DataArray([[weight * fitted.log_density(rows)]], {"row": np.arange(len(rows.x))}, POINTWISE)
 
     class Refit(arviz_stats.SamplingWrapper):
         """The four steps of a fold, under ArviZ's names."""

@@ -32,6 +32,7 @@ class CheckPlan(NamedTuple):
     statistics: Mapping[str, Statistic]
     columns: np.ndarray
     most_rows: int = 1000  # of each study
+    eligible: np.ndarray | None = None  # which rows may be taken, if not all
 
 
 @dataclass(frozen=True, eq=False, repr=False)

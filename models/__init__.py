@@ -7,6 +7,7 @@ from multistudy.models.base import Model, Observations
 from multistudy.models.distributions.ising import Ising
 from multistudy.models.distributions.mom import LaplaceMOM, NormalMOM
 from multistudy.models.distributions.mrf import MRFEdgePrior
+from multistudy.models.distributions.ordinal import OrdinalMRF
 from multistudy.models.distributions.spike_slab import SpikeAndSlab
 from multistudy.models.factor import FactorModel, FactorRegression, MultiStudyFactors
 from multistudy.models.graph import MultiIsing
@@ -32,6 +33,7 @@ __all__ = [
     "NormalMOM",
     "NormalPrior",
     "Observations",
+    "OrdinalMRF",
     "Prior",
     "SpikeAndSlab",
     "SpikeSlabPrior",

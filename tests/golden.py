@@ -79,10 +79,10 @@ CASES = {
     "factors-svi": (lambda: ms.MultiStudyFactors(), "svi", "complete", True),
     "factors-gibbs": (lambda: ms.MultiStudyFactors(), "gibbs", "rich", True),
     "factors-nuts": (lambda: ms.MultiStudyFactors(), "nuts", "complete", True),
-    "graphs-gibbs": (lambda: ms.MultiIsing(), "gibbs", "gaps", True),
+    "graphs-gibbs": (lambda: ms.MultiIsing(plain=True), "gibbs", "gaps", True),
     "graphs-gibbs-pseudo": (lambda: ms.MultiIsing("pseudo", prior=ms.GraphPrior.published()), "gibbs", "gaps", True),
     "graphs-vi": (lambda: ms.MultiIsing("pseudo"), "vi", "complete", True),
-    "graphs-nuts": (lambda: ms.MultiIsing(linked=False), "nuts", "complete", True),
+    "graphs-nuts": (lambda: ms.MultiIsing(linked=False, plain=True), "nuts", "complete", True),
 }
 
 

@@ -121,6 +121,37 @@ def test_multi_ising_with_a_coding(run, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out/edges.csv")[expected.columns], expected, atol=1e-6)
 
 
+@pytest.mark.long
+def test_ordinal_networks_with_covariates_and_weights_are_fitted_and_applied(run, tmp_path):
+    frame, _ = trees(np.random.default_rng(0), 4, 300, [0, 0])
+    frame = frame.assign(q0=frame["q0"] + frame.index % 2, sex=frame.index % 3 == 0, w=1 + frame.index % 5)
+    frame.to_csv(tmp_path / "survey.csv", index=False)
+    frame.drop(columns="w").head(9).to_csv(tmp_path / "new.csv", index=False)
+    done = run(
+        *[
+            "fit",
+            "multi-ising",
+            "survey.csv",
+            "--study",
+            "group",
+            "--ordinal",
+            "--covariates",
+            "sex",
+            "--weights",
+            "w",
+            "--out",
+            "out",
+        ]
+    )
+    assert done.returncode == 0, done.stderr
+    assert "3 levels from 0 to 2 in 1 item" in done.stdout
+    assert len(pd.read_csv(tmp_path / "out/coefficients.csv")) == 8
+    assert pd.read_csv(tmp_path / "out/different.csv").empty
+    done = run(*["apply", "out/model.nc", "new.csv", "--out", "applied"])
+    assert done.returncode == 0, done.stderr
+    assert len(pd.read_csv(tmp_path / "applied/log_density.csv")) == 9
+
+
 @pytest.mark.parametrize(
     ("extra", "message"),
     [

@@ -81,6 +81,38 @@ def test_gibbs_draws_of_a_large_model_made_of_small_ones():
         large.log_prob(np.zeros(24))
 
 
+@settings(max_examples=4)
+@given(seed=st.integers(0, 1000))
+def test_ordinal_field_is_its_formula(seed):
+    rng, levels = np.random.default_rng(seed), [3, 2, 4]
+    thresholds, coupling = rng.normal(size=(3, 3)), random_model(3, seed)[1] / 3
+    model = ms.OrdinalMRF(thresholds, coupling, levels)
+    states = np.array(list(product(*map(range, levels))))
+    own = np.c_[np.zeros(3), thresholds][np.arange(3), states].sum(1)
+    probabilities = special.softmax(own + (states @ np.triu(coupling) * states).sum(1))
+    z, seen = states[seed % len(states)], rng.random(3) < 0.5
+
+    def marginal(seen):
+        return probabilities[(states == z)[:, seen].all(1)].sum()
+
+    @jax.jit
+    def results(model):
+        draws = model.sample(jax.random.key(seed), (5000,))
+        swept = model.redraw(jax.random.key(seed + 1), draws).astype(int)
+        return model.log_prob(states), model.marginal_log_prob(z, seen), model.pseudo_log_prob(z), draws, swept
+
+    exact, summed_out, pseudo, *draws = results(model)
+    np.testing.assert_allclose(exact, np.log(probabilities))
+    assert summed_out == pytest.approx(np.log(marginal(seen)), abs=1e-9)
+    assert pseudo == pytest.approx(
+        sum(np.log(marginal([True] * 3) / marginal(rest)) for rest in ~np.eye(3, dtype=bool))
+    )
+    for own in draws:
+        counts = np.bincount(np.ravel_multi_index(np.transpose(own), levels), minlength=len(states))
+        assert stats.binom.cdf(counts, 5000, probabilities).min() > 1e-6
+        assert stats.binom.sf(counts - 1, 5000, probabilities).min() > 1e-6
+
+
 def test_edge_prior_is_its_formula():
     links, states = abs(random_model(3)[1]), np.array(list(product([0, 1], repeat=3)))
     energy = -1.5 * states.sum(1) + np.einsum("ia,ab,ib->i", states, links, states)
@@ -114,6 +146,7 @@ def test_edge_prior_can_be_latent(kernel):
 
 
 def test_program_simulates():
-    sites = Predictive(ms.MultiIsing(linked=False).program, num_samples=2000)(jax.random.key(0), shape=(5, 2, 3))
+    predictive = Predictive(ms.MultiIsing(linked=False).program, num_samples=2000)
+    sites = jax.jit(lambda key: predictive(key, shape=(5, 2, 3)))(jax.random.key(0))
     assert sites["z"].shape == (2000, 5, 2, 3)
     assert float(sites["included"].mean()) == pytest.approx(0.25, abs=4 * 0.43 / 2000**0.5)  # the mean of Beta(1, 3)

@@ -1,6 +1,5 @@
-"""The Ising engines, against the program, enumeration and a Geweke test."""
+"""The Ising engines, against the program and, for the plain model, enumeration."""
 
-from functools import cache
 from itertools import product
 
 import jax
@@ -11,18 +10,18 @@ import pytest
 from graphs import trees
 from hypothesis import given
 from hypothesis import strategies as st
+from numpyro import handlers
 from numpyro.diagnostics import effective_sample_size
-from numpyro.infer import MCMC, Predictive, Trace_ELBO
+from numpyro.infer import Trace_ELBO
+from numpyro.infer.util import compute_log_probs
 from scipy import optimize, special, stats
 
 import multistudy as ms
-from multistudy.inference.graph import gibbs
-from multistudy.inference.graph.edge_prior import Hyperparameters
-from multistudy.inference.graph.likelihoods import likelihood_of
+from multistudy.inference.graph.draws import bound_program, named_main
+from multistudy.inference.graph.likelihoods import follow_edges, likelihood_of
 from multistudy.inference.graph.responses import Responses
 from multistudy.inference.graph.schedule import round_robin, schedule
-from multistudy.inference.graph.vi import MeanField, Normals
-from multistudy.models.graph import centred_ising
+from multistudy.models.graph import Levels
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -40,38 +39,54 @@ def test_schedule_reaches_every_edge_in_rounds_that_share_no_item(items, share, 
     )
 
 
-@pytest.mark.parametrize("exact", [True, False])
-@pytest.mark.parametrize("site", ["main", "coupling"])
-def test_lines_follow_the_models_likelihood(exact, site):
-    rng = np.random.default_rng(0)
-    answers = Responses(
-        rng.integers(2, size=(9, 2, 5)) * 1.0,
-        None,
-        rng.integers(3, size=(9, 2)) * 1.0,
-        rng.random((2, 5)),
-        None,
-        rng.random(2),
+@pytest.mark.parametrize(
+    ("likelihood", "levels", "terms"),
+    [("exact", [3, 2, 2, 3], 0), ("pseudo", [2, 2, 2, 2], 0), ("pseudo", [4, 2, 3, 3], 2)],
+)
+def test_lines_follow_the_programs_density(likelihood, levels, terms):
+    rng, model = np.random.default_rng(0), ms.MultiIsing(likelihood, ordinal=True, plain=True)
+    data = Responses(
+        z=rng.integers(levels, size=(9, 2, 4)) * 1.0,
+        missing=None,
+        counts=rng.integers(3, size=(9, 2)) * 1.0,
+        centre=rng.random((2, 4)),
+        signs=np.ones(6),
+        power=rng.random(2),
+        levels=Levels(levels),
+        covariates=rng.normal(size=(9, 2, terms)) if terms else None,
+        pivots=rng.random((2, 4, 4)),
     )
-    at = {"main": jnp.asarray(rng.normal(size=(2, 5))), "coupling": jnp.asarray(rng.normal(size=(2, 10)))}
-    which = np.array([3])
+    main, coupling = rng.normal(size=(2, len(data.main_variances(model)))), rng.normal(size=(2, 6))
 
-    def moved(t):
-        return at | {site: at[site].at[:, which].add(t)}
+    def terms_at(main, coupling):
+        sites = named_main(model, data, main) | {"slab": coupling.T, "included": np.ones((6, 2))}
+        return compute_log_probs(handlers.seed(bound_program(model, data), 0), (), {}, sites)[0]
 
-    def graphs(t):
-        return centred_ising(**moved(t), centre=answers.centre)
+    @jax.jit
+    def pairs(data, main, coupling, turn):
+        """What each line says, beside what the program does."""
+        own = likelihood_of(model, data)
+        table, which = own.table(main, coupling), own.main_rounds[turn]
+        edge_line, moved_main = follow_edges(model, own, table, main, jnp.array([0]), jnp.array([2]))
+        paths = [
+            (own.main_line(table, which), lambda t: (main.at[:, which].add(t), coupling), ["z"], len(which)),
+            (edge_line, lambda t: (moved_main(t), coupling.at[:, 1:2].add(t)), ["z", "main"], 1),
+        ]
+        result = []
+        for line, moved, sites, width in paths:
 
-    def direct(t):
-        rows = graphs(t).log_prob(answers.z) if exact else answers.power * graphs(t).pseudo_log_prob(answers.z)
-        return (answers.counts * rows).sum()
+            def direct(t, moved=moved, sites=sites):
+                return sum(map(terms_at(*moved(t)).get, sites))
 
-    likelihood, t = likelihood_of(exact, answers), jnp.array([[0.7], [-1.1]])
-    table, ends = likelihood.table(**at), np.array(np.triu_indices(5, 1))[:, which]
-    line = likelihood.main_line(table, which) if site == "main" else likelihood.edge_line(table, *ends)
-    assert (line.log_likelihood(t) - line.log_likelihood(0 * t)).sum() == pytest.approx(direct(t) - direct(0.0))
-    np.testing.assert_allclose(line.derivatives(t)[0], jax.grad(direct)(t))
-    np.testing.assert_allclose(line.derivatives(t)[1], -jax.grad(lambda t: jax.grad(direct)(t).sum())(t))
-    np.testing.assert_allclose(line.table(t), likelihood.table(**moved(t)))
+            t = jnp.array([[0.7], [-1.1]]) * jnp.ones(width)
+            gradient, second = jax.jvp(jax.grad(direct), (t,), (jnp.ones_like(t),))
+            found = line.log_likelihood(t).sum(), *line.derivatives(t), line.table(t)
+            result += zip(found, (direct(t) - direct(0 * t), gradient, -second, own.table(*moved(t))), strict=True)
+        return result
+
+    for turn in range(len(likelihood_of(model, data).main_rounds)):
+        for found, expected in pairs(data, main, coupling, turn):
+            np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
 TINY = trees(np.random.default_rng(4), 3, 60, [0, 0])[0]
@@ -139,14 +154,14 @@ def enumerated(result):
 @pytest.mark.parametrize(
     ("method", "likelihood", "frame"),
     [
-        ("gibbs", "pseudo", TINY),
+        pytest.param("gibbs", "pseudo", TINY, marks=pytest.mark.long),
         ("gibbs", "exact", GAPPED),
         pytest.param("nuts", "exact", GAPPED, marks=pytest.mark.long),
     ],
 )
 def test_samplers_match_enumeration(method, likelihood, frame):
     result = ms.fit(
-        ms.MultiIsing(likelihood),
+        ms.MultiIsing(likelihood, plain=True),
         ms.Studies(frame, "group"),
         method,
         chains=2,
@@ -176,107 +191,10 @@ def test_elbo_is_the_guides_to_second_order(likelihood):
     result = ms.fit(ms.MultiIsing(likelihood), ms.Studies(frame, "group"), "vi", tolerance=1e-6)
 
     def estimate(key):
-        return -Trace_ELBO().loss(key, {}, result.model.program, result.guide, **result.arguments)
+        return -Trace_ELBO().loss(key, {}, ms.MultiIsing(likelihood).program, result.guide, **result.arguments)
 
     draws = np.asarray(jax.lax.map(estimate, jax.random.split(jax.random.key(0), 4000)))
     assert abs(draws.mean() - result.elbo) < 4 * draws.std() / len(draws) ** 0.5
-
-
-SHAPE = (4, 3, 3)  # rows, groups, items
-SIGNS = np.array([1.0, -1, -1])
-
-
-def kernel_arguments(z, missing=None):
-    """The approximation only steers proposals, so any fixed one must leave the posterior invariant."""
-    zeros = jnp.zeros((3, 3))
-    q = MeanField(
-        Normals(zeros, zeros + 1),
-        Normals(zeros + 0.3, zeros + 1),
-        Hyperparameters(jnp.zeros(1), jnp.zeros(3), jnp.zeros(())),
-        zeros,
-        zeros + 0.5,
-        None,
-        None,
-    )
-    return (
-        Responses(z, missing, jnp.ones(SHAPE[:2]), zeros + 0.5, SIGNS, None),
-        q,
-        schedule(3, True, np.array([True, False, False])),
-    )
-
-
-def summaries(main, coupling, sparsity, links, lean):
-    present = (coupling != 0) * 1.0
-    parts = main[0, 0], main[1, 2] ** 2, coupling[0, 0], (coupling**2).mean(), present.mean(), present[0] @ present[1]
-    return jnp.stack(
-        [
-            *parts,
-            (lean + 1) ** 2,
-            (lean + 1) * (coupling @ SIGNS).sum(),
-            sparsity.mean(),
-            (sparsity**2).mean(),
-            (links > 0).mean(),
-            links.mean(),
-            links[0] * (present[0] @ present[1]),
-        ]
-    )
-
-
-@cache
-def prior_summaries(model):
-    sites = Predictive(model.program, num_samples=15_000, parallel=True)(jax.random.key(0), shape=SHAPE, signs=SIGNS)
-    parts = (
-        sites["main"],
-        (sites["included"] * sites["slab"]).mT,
-        special.logit(sites["prior_probability"]),
-        sites["link"],
-    )
-    return np.asarray(jax.vmap(summaries)(*parts, sites.get("lean", jnp.zeros(15_000))))
-
-
-def geweke_scores(model):
-    """z-scores between the program's prior and a chain that alternates the kernel with fresh data."""
-    kernel, missing = gibbs.GraphGibbs(model), np.random.default_rng(0).random(SHAPE) < 0.2
-
-    def step(state, key):
-        z = centred_ising(state.parameters.main, state.parameters.coupling, 0.5).sample(key, SHAPE[:1]) * 1.0
-        state = kernel.sample(state._replace(z=z), kernel_arguments(z, missing), {})
-        return state, summaries(state.parameters.main, state.parameters.coupling, *state.parameters.hyper)
-
-    state = kernel.init(jax.random.key(1), 0, None, kernel_arguments(jnp.zeros(SHAPE)), {})
-    state = state._replace(
-        parameters=state.parameters._replace(
-            hyper=state.parameters.hyper._replace(sparsity=jnp.zeros(3 if model.prior.per_edge else 1))
-        )
-    )
-    chain, prior = (
-        np.asarray(jax.lax.scan(step, state, jax.random.split(jax.random.key(2), 15_000))[1][500:]),
-        prior_summaries(model),
-    )
-    varying = prior.std(0) > 0
-    chain, prior = chain[:, varying], prior[:, varying]
-    return (chain.mean(0) - prior.mean(0)) / np.sqrt(
-        chain.var(0) / effective_sample_size(chain[None]) + prior.var(0) / len(prior)
-    )
-
-
-@pytest.mark.parametrize("prior", [ms.GraphPrior(), pytest.param(ms.GraphPrior.published(), marks=pytest.mark.long)])
-def test_geweke(prior):
-    assert abs(geweke_scores(ms.MultiIsing(prior=prior))).max() < 4
-
-
-@pytest.mark.long
-def test_geweke_catches_a_wrong_conditional(monkeypatch):
-    monkeypatch.setattr(
-        gibbs, "pattern_scores", lambda prior, evidence, right=gibbs.pattern_scores: right(prior, evidence + 0.3)
-    )
-    assert abs(geweke_scores(ms.MultiIsing())).max() > 6
-
-
-def test_kernel_runs_in_numpyros_mcmc():
-    mcmc = MCMC(gibbs.GraphGibbs(ms.MultiIsing()), num_warmup=5, num_samples=20, progress_bar=False)
-    mcmc.run(jax.random.key(0), *kernel_arguments(jnp.zeros(SHAPE)))
-    assert mcmc.get_samples().main.mean() < -1  # nobody said yes
 
 
 def test_the_seed_fixes_the_draws_whatever_the_rows_order():

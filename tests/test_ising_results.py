@@ -55,7 +55,7 @@ def test_pseudo_intervals_are_as_wide_as_exact_ones():
 
 
 def test_auto_depends_on_the_number_of_items():
-    assert [ms.MultiIsing().is_exact(items) for items in (13, 14)] == [True, False]
+    assert [ms.MultiIsing().is_exact((2,) * items) for items in (13, 14)] == [True, False]
 
 
 @pytest.mark.long
@@ -161,7 +161,7 @@ def test_reversing_an_item_reverses_its_couplings():
         (FRAME.assign(q3=FRAME["q3"].map({0: "no", 1: "yes"}).mask(FRAME.index == 5, "maybe")), {}, "'q3'.*coding"),
         (FRAME, {"coding": {1: 1, 2: 0}}, "not among the answers '1', '2': '0' in row"),
         (FRAME, {"coding": {0: "no"}}, "to a number or None"),
-        (FRAME, {"covariates": "q0"}, "no covariates"),
+        (FRAME, {"transform": "log1p"}, "Leave out the transform"),
         (FRAME, {"variables": "q0"}, "2 to 500 items"),
         (FRAME.assign(group=FRAME.index % 13), {}, "at most 12 groups"),
         (pd.DataFrame(np.eye(200)).assign(group=np.arange(200) % 12), {}, "at most 181 items, not 200"),
@@ -180,7 +180,9 @@ def test_faults_are_named(frame, options, message):
         fit(frame, **options)
 
 
-@pytest.mark.parametrize("likelihood", [pytest.param("exact", marks=pytest.mark.long), "pseudo"])
+@pytest.mark.parametrize(
+    "likelihood", [pytest.param("exact", marks=pytest.mark.long), pytest.param("pseudo", marks=pytest.mark.ci)]
+)
 @pytest.mark.filterwarnings("ignore::multistudy.ConvergenceWarning")
 def test_unendorsed_and_identical_items_are_finite_and_flagged(likelihood):
     frame = FRAME.assign(q0=FRAME["q0"].where(FRAME["group"] > 0, 0), q7=FRAME["q6"])
@@ -227,7 +229,7 @@ def test_idata():
     assert coupling.sel(study=2, edge="q0 – q3").mean() == pytest.approx(
         result.edges.set_index(["study", "a", "b"]).at[(2, "q0", "q3"), "coupling"]
     )
-    assert arviz_stats.summary(result.idata, var_names=["main", "edge_count"])["r_hat"].astype(float).max() < 1.1
+    assert arviz_stats.summary(result.idata, var_names=["main", "lean"])["r_hat"].astype(float).max() < 1.1
 
 
 def test_numpyro_predicts_from_the_draws():
@@ -252,5 +254,5 @@ def test_a_guide_can_be_pickled():
 
 def test_the_commands_tables():
     tables = fitted("vi")._tables()
-    assert list(tables) == ["edges", "relatedness", "differences"]
+    assert list(tables) == ["edges", "relatedness", "differences", "different", "network_differences", "centrality"]
     assert list(tables["edges"].reset_index().columns) == [*fitted("vi").edges.columns, "bayes_factor", "verdict"]

@@ -1,11 +1,13 @@
 """Fitted graphs in a saved file. docs/saved-fits.md lists the groups and their variables."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from xarray import Dataset
 
 from multistudy.diagnostics.arviz import to_group
+from multistudy.diagnostics.graph.preprocessing import Preprocessing
 from multistudy.diagnostics.graph.result import GraphResult
 from multistudy.diagnostics.graph.support import NO_CELL, Support, assess
 from multistudy.diagnostics.result import FEATURE
@@ -24,8 +26,13 @@ DIMS = {
     "signs": ("edge",),
     "power": ("study",),
     "signed": (FEATURE,),
-    "main_mean": ("study", FEATURE),
-    "main_precision": ("study", FEATURE),
+    "lowest": (FEATURE,),
+    "levels": (FEATURE,),
+    "covariate_centre": ("study", "covariate"),
+    "whitening": ("covariate", "component"),
+    "effective_size": ("study",),
+    "main_mean": ("study", "main_effect"),
+    "main_precision": ("study", "main_effect"),
     "slab_mean": BY_EDGE,
     "slab_precision": BY_EDGE,
     "log_bayes_factor": BY_EDGE,
@@ -35,6 +42,7 @@ DIMS = {
     "z": ("distinct_row", FEATURE),
     "imputed": ("distinct_row", FEATURE),
     "count": ("distinct_row",),
+    "covariates": ("distinct_row", "component"),
     "study_index": ("distinct_row",),
 }
 
@@ -49,9 +57,11 @@ def to_groups(result: GraphResult, rows: bool) -> dict[str, Dataset]:
             "centre": responses.centre,
             "signs": responses.signs,
             "power": responses.power,
-            "signed": result.signed,
+            **result.preprocessing._asdict(),
         },
     }
+    if result.effective_sizes is not None:
+        groups["support"]["effective_size"] = result.effective_sizes
     if result.posterior.variational is not None:
         groups["variational"] = result.posterior.variational
     if rows and result.has_rows:
@@ -63,6 +73,8 @@ def to_groups(result: GraphResult, rows: bool) -> dict[str, Dataset]:
             "count": responses.counts[place, study],
             "study_index": study,
         }
+        if responses.covariates is not None:
+            groups["responses"]["covariates"] = responses.covariates[place, study]
     return {name: to_group(arrays, DIMS, result.coords, drawn=False) for name, arrays in groups.items()}
 
 
@@ -74,14 +86,19 @@ def from_groups(saved: Saved, stats: FitStats) -> GraphResult:
     posterior = Posterior(estimate, stats, variational, from_sites(saved.arrays("posterior")))
     support = saved.arrays("support")
     missing = int(support.pop("missing_answers"))
-    signed = saved.arrays("preprocessing")["signed"]
-    return _result(saved, posterior, _responses(saved), signed, Support(**support), missing)
+    effective_sizes = support.pop("effective_size", None)
+    known = saved.arrays("preprocessing")
+    preprocessing = Preprocessing.of_binary(known["signed"], len(saved.sizes))
+    preprocessing = preprocessing._replace(**{name: known[name] for name in Preprocessing._fields if name in known})
+    responses = _responses(saved, preprocessing)
+    return _result(saved, posterior, responses, preprocessing, Support(**support), missing, effective_sizes)
 
 
-def _responses(saved: Saved) -> Responses:
+def _responses(saved: Saved, preprocessing: Preprocessing) -> Responses:
     known = saved.arrays("preprocessing")
     rows = saved.arrays("responses")
     groups, items = known["centre"].shape
+    terms = len(preprocessing.whitening)
 
     def laid_out(name: str, *shape: int) -> np.ndarray:
         if not rows:
@@ -89,8 +106,16 @@ def _responses(saved: Saved) -> Responses:
         return side_by_side([rows[name][rows["study_index"] == s] for s in range(groups)])
 
     imputed = laid_out("imputed", items) > 0
-    missing = imputed if imputed.any() else None
-    return Responses(laid_out("z", items), missing, laid_out("count"), known["centre"], known["signs"], known["power"])
+    return Responses(
+        z=laid_out("z", items),
+        missing=imputed if imputed.any() else None,
+        counts=laid_out("count"),
+        centre=known["centre"],
+        signs=known["signs"],
+        power=known["power"],
+        levels=preprocessing.item_levels,
+        covariates=laid_out("covariates", terms) if terms else None,
+    )
 
 
 def _result(saved: Saved, *own: Any) -> GraphResult:
@@ -98,7 +123,7 @@ def _result(saved: Saved, *own: Any) -> GraphResult:
 
 
 def from_format_1(saved: Saved, record: dict[str, Any]) -> GraphResult:
-    """The result in a format 1 file, whose `record` has the old fit's fields."""
+    """The result in a format 1 file, whose `record` has the old fit's fields. Its model is the plain one."""
     old = record["posterior"]
     mixing = old["mixing"]
     convergence = None if mixing is None else Convergence(mixing["r_hat"], mixing["effective"])
@@ -107,12 +132,14 @@ def from_format_1(saved: Saved, record: dict[str, Any]) -> GraphResult:
     variational = None if old["approximation"] is None else _format_1_variational(old["approximation"])
     posterior = Posterior(estimate, stats, variational, from_sites(saved.arrays("posterior")))
 
-    responses = Responses(**old["answers"])
+    preprocessing = Preprocessing.of_binary(record["signed"], len(saved.sizes))
+    responses = Responses(**old["answers"], levels=preprocessing.item_levels)
     missing = 0 if responses.missing is None else int(responses.missing.sum())
     # Those fits selected an edge whatever cells of its table were empty.
-    degenerate = assess(saved.data.x.clip(0), saved.data.study, len(saved.sizes)).degenerate
+    degenerate = assess(saved.data.x.clip(0), saved.data.study, len(saved.sizes), preprocessing.levels > 2).degenerate
     support = Support(degenerate, np.full(degenerate.shape, NO_CELL))
-    return _result(saved, posterior, responses, record["signed"], support, missing)
+    saved = saved._replace(model=replace(saved.model, plain=True))
+    return _result(saved, posterior, responses, preprocessing, support, missing)
 
 
 def _format_1_variational(old: dict[str, Any]) -> dict[str, np.ndarray]:

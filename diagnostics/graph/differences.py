@@ -5,10 +5,10 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from multistudy.diagnostics.graph.edges import by_edge
+from multistudy.diagnostics.graph.edges import by_edge, within_fdr
 from multistudy.diagnostics.graph.result import GraphResult
 from multistudy.diagnostics.result import interval
-from multistudy.models.distributions.ising import symmetric
+from multistudy.models.distributions.pairwise import symmetric
 
 
 def relatedness_table(result: GraphResult) -> pd.DataFrame:
@@ -18,15 +18,58 @@ def relatedness_table(result: GraphResult) -> pd.DataFrame:
     return pd.DataFrame(matrix, studies, studies)
 
 
-def difference_table(result: GraphResult) -> pd.DataFrame:
-    """For each pair of groups and edge: the probability that just one has it, and the couplings' difference."""
+def _differs(result: GraphResult, s: int, h: int) -> np.ndarray:
+    """Where two groups' couplings differ, (draw, edge).
+
+    In the plain model no two couplings are ever equal, so only an edge that just one group has counts.
+    """
+    first, second = result.couplings[:, s], result.couplings[:, h]
+    return (first != 0) != (second != 0) if result.model.plain else first != second
+
+
+def _pairs(result: GraphResult) -> dict[str, pd.Index]:
     studies = result.data.studies
+    first, second = np.triu_indices(len(studies), 1)
+    return {"study": studies[first], "other": studies[second]}
+
+
+def _sized(result: GraphResult) -> np.ndarray:
+    """For each pair of groups, the edges (pair, edge) that the data of both can size."""
+    first, second = np.triu_indices(len(result.data.studies), 1)
+    return ~(result.support.lacking[first] | result.support.lacking[second])
+
+
+def difference_table(result: GraphResult) -> pd.DataFrame:
+    """For each pair of groups and edge: how likely the couplings are to differ, and by how much they do."""
     draws = result.couplings
     parts = []
-    for s, h in combinations(range(len(studies)), 2):
+    for s, h in combinations(range(len(result.data.studies)), 2):
         only_one = (draws[:, s] != 0) != (draws[:, h] != 0)
-        parts.append({"probability": only_one.mean(0)} | interval(draws[:, s] - draws[:, h], "difference"))
-    names = ("probability", "difference", "lower", "upper")
+        probabilities = {"probability": only_one.mean(0), "probability_differs": _differs(result, s, h).mean(0)}
+        parts.append(probabilities | interval(draws[:, s] - draws[:, h], "difference"))
+    names = ("probability", "difference", "lower", "upper", "probability_differs")
     columns = {name: np.array([part[name] for part in parts]) for name in names}
-    first, second = np.triu_indices(len(studies), 1)
-    return by_edge(result.data.variables, {"study": studies[first], "other": studies[second]}, columns)
+    return by_edge(result.data.variables, _pairs(result), columns)
+
+
+def established(result: GraphResult, differences: pd.DataFrame, fdr: float) -> pd.DataFrame:
+    """The most rows of the `difference_table` that have the false discovery rate `fdr`.
+
+    A row that is more likely false than true is never taken just because sure ones leave room for it.
+    """
+    eligible = differences[_sized(result).ravel() & (differences["probability_differs"] > 0.5)]
+    return eligible[within_fdr(eligible["probability_differs"].to_numpy(), fdr)]
+
+
+def network_table(result: GraphResult) -> pd.DataFrame:
+    """For each pair of groups: whether any coupling differs, how many do, and how far apart the networks are."""
+    rows = []
+    for sized, (s, h) in zip(_sized(result), combinations(range(len(result.data.studies)), 2), strict=True):
+        first, second = (result.couplings[:, group, sized] for group in (s, h))
+        differing = _differs(result, s, h)[:, sized].sum(1)
+        gap = np.linalg.norm(first - second, axis=1)
+        size = np.linalg.norm(first, axis=1) + np.linalg.norm(second, axis=1)
+        distance = {name: values[0] for name, values in interval(gap / size.clip(1e-300), "distance").items()}
+        rows.append({"probability_differs": (differing > 0).mean(), "edges_differing": differing.mean()} | distance)
+    columns = ["probability_differs", "edges_differing", "distance", "lower", "upper"]
+    return pd.concat([pd.DataFrame(_pairs(result)), pd.DataFrame(rows, columns=columns)], axis=1)

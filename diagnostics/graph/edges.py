@@ -45,9 +45,12 @@ def bayes_factors(result: GraphResult) -> np.ndarray:
 def verdicts(result: GraphResult) -> np.ndarray:
     """For each edge (S, edge): "present", "absent", "undecided", or "prior" where the data can't size it."""
     factor = bayes_factors(result)
+    # A common value can be about zero, for the sake of a group that departs from it. That is no edge.
+    likeliest_sign = np.maximum((result.couplings > 0).mean(0), (result.couplings < 0).mean(0))
+    likely = result.probability if result.model.plain else likeliest_sign
     cases = {
         "prior": result.support.lacking,
-        "present": (factor > DECISIVE) & (result.probability > 0.5),
+        "present": (factor > DECISIVE) & (likely > 0.5),
         "absent": factor < 1 / DECISIVE,
     }
     return np.select(list(cases.values()), list(cases), "undecided")

@@ -1,28 +1,34 @@
 """Figures of fitted graphs."""
 
+import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from multistudy.diagnostics.graph.differences import relatedness_table
 from multistudy.diagnostics.graph.edges import edge_table, selection
+from multistudy.diagnostics.graph.layout import Layout, lay_out
 from multistudy.diagnostics.graph.result import GraphResult
 from multistudy.diagnostics.plots.style import SIGNED, Canvas, short, styled
 
-MOST_LABELS = 60
 MOST_PAIRS = 6  # of groups whose differences are drawn
 WIDEST = 5.0  # line, in points
+GUTTER = 0.3  # between panels, in inches
+TITLE_HEIGHT = 0.45
+LEGEND_HEIGHT = 0.45
 
 
 def networks(result: GraphResult, fdr: float | None = None) -> Figure:
     """Each group's selected edges, on one layout."""
     edges = edge_table(result)[selection(result, fdr).ravel()]
     panels = {str(study): edges[edges["study"] == study] for study in result.data.studies}
-    return _panels(panels, _layout(edges, result.data.variables), "coupling")
+    return _panels(panels, lay_out(edges, result.data.variables), "coupling")
 
 
 def differences(result: GraphResult, table: pd.DataFrame) -> Figure:
@@ -30,45 +36,56 @@ def differences(result: GraphResult, table: pd.DataFrame) -> Figure:
     pairs = list(table.groupby(["study", "other"], sort=False))[:MOST_PAIRS]
     panels = {f"{study} against {other}": rows for (study, other), rows in pairs}
     edges = edge_table(result)[selection(result).ravel()]
-    return _panels(panels, _layout(edges, result.data.variables), "difference")
-
-
-def _layout(edges: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
-    """Places (item × 2) that put strongly coupled items near each other, and keep all of them apart."""
-    import networkx as nx  # slow to import, and the factor models' reports never need it
-
-    graph = nx.complete_graph(len(items))
-    nx.set_edge_attributes(graph, 3.0, "length")
-    for a, b, size in edges["coupling"].abs().groupby([edges["a"], edges["b"]]).mean().reset_index().to_numpy():
-        graph.edges[items.get_loc(a), items.get_loc(b)]["length"] = 0.7 + 1.5 * np.exp(-2 * size)
-    places = nx.kamada_kawai_layout(graph, weight="length")
-    return pd.DataFrame([places[i] for i in range(len(items))], items)
+    return _panels(panels, lay_out(edges, result.data.variables), "difference")
 
 
 @styled
-def _panels(graphs: Mapping[str, pd.DataFrame], places: pd.DataFrame, value: str) -> Figure:
-    """One panel for each graph, on one layout and one scale for the column `value`."""
-    columns = min(len(graphs), 3 if len(places) <= 13 and len(graphs) != 4 else 2)
-    rows, side = -(-len(graphs) // columns), min(9.6 / columns, 6)
-    figure = Canvas((side * columns, side * rows + 0.5))
-    limit = max(*(np.abs(edges[value].to_numpy()).max(initial=0) for edges in graphs.values()), 1e-9)
-    for number, (name, edges) in enumerate(graphs.items(), 1):
-        ax, sizes = figure.add_subplot(rows, columns, number), edges[value].to_numpy() / limit
-        ends = np.stack([places.loc[edges[end]].to_numpy() for end in "ab"], 1)
-        colours = SIGNED(np.where(sizes > 0, 0.8, 0.2))
-        ax.add_collection(LineCollection(list(ends), colors=colours, linewidths=WIDEST * abs(sizes), alpha=0.8))
-        ax.scatter(places[0], places[1], 14, "0.2", zorder=3)
-        if len(places) <= MOST_LABELS:
-            box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "0.7", "linewidth": 0.5}
-            for label, (x, y) in zip(short(places.index), places.to_numpy(), strict=True):
-                ax.text(x, y, label, ha="center", va="center", fontsize=8 if len(places) <= 25 else 6, bbox=box)
-        ax.set(xlim=(-1.2, 1.2), ylim=(-1.12, 1.12), aspect="equal", title=name[:60])
-        ax.axis("off")
-    if limit > 1e-9:
+def _panels(graphs: Mapping[str, pd.DataFrame], layout: Layout, value: str) -> Figure:
+    """One panel for each graph, on one layout and one scale for the column `value`.
+
+    Panels are placed by hand, as the layout keeps labels apart only at its own size.
+    """
+    columns = min(len(graphs), 2 if len(graphs) <= 6 else 3)
+    rows = math.ceil(len(graphs) / columns)
+    cell = layout.size + np.array([GUTTER, TITLE_HEIGHT])
+    width, height = cell * [columns, rows] + [0, LEGEND_HEIGHT]
+    figure = Canvas((width, height))
+    figure.set_layout_engine("none")
+    limit = max(np.abs(edges[value].to_numpy()).max(initial=0) for edges in graphs.values())
+    for number, (name, edges) in enumerate(graphs.items()):
+        row, column = divmod(number, columns)
+        left = column * cell[0] + GUTTER / 2
+        bottom = height - (row + 1) * cell[1]
+        ax = figure.add_axes((left / width, bottom / height, layout.size[0] / width, layout.size[1] / height))
+        _draw_graph(ax, edges.sort_values(value, key=abs), layout, value, limit)
+        ax.set_title(name[:60], fontweight="bold")
+    if limit:
         marks = [limit, limit / 3, -limit / 3]
-        keys = [Line2D([], [], color=SIGNED(0.8 if m > 0 else 0.2), linewidth=WIDEST * abs(m) / limit) for m in marks]
-        figure.legend(keys, [f"{value} {m:.2f}" for m in marks], loc="outside lower center", ncols=3, frameon=False)
+        keys = [Line2D([], [], color=_colours(mark), linewidth=WIDEST * abs(mark) / limit) for mark in marks]
+        figure.legend(keys, [f"{value} {mark:.2f}" for mark in marks], loc="lower center", ncols=3, frameon=False)
     return figure
+
+
+def _colours(values: Any) -> Any:
+    return SIGNED(np.where(values > 0, 0.8, 0.2))
+
+
+def _draw_graph(ax: Axes, edges: pd.DataFrame, layout: Layout, value: str, limit: float) -> None:
+    """Lines of a width in proportion to the column `value`, which is widest at `limit`, and then the items."""
+    places = layout.places
+    values = edges[value].to_numpy()
+    ends = np.stack([places.loc[edges[end]].to_numpy() for end in "ab"], 1)
+    sizes = abs(values) / (limit or 1)
+    colours = _colours(values)
+    colours[:, 3] = (0.1 + 1.5 * sizes).clip(max=0.9)  # a dense network's many weak lines would hide the rest
+    ax.add_collection(LineCollection(list(ends), colors=colours, linewidths=WIDEST * sizes))
+    if not layout.labels:
+        ax.scatter(places[0], places[1], 14, "0.2", zorder=3)
+    box = {"boxstyle": "round,pad=0.25", "facecolor": "white", "edgecolor": "0.45", "linewidth": 0.6}
+    for label, (x, y) in zip(layout.labels, places.to_numpy(), strict=False):
+        ax.text(x, y, label, ha="center", va="center", fontsize=layout.font_size, bbox=box)
+    ax.set(xlim=(0, layout.size[0]), ylim=(0, layout.size[1]))
+    ax.axis("off")
 
 
 @styled

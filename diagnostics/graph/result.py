@@ -1,5 +1,6 @@
 """Fitted graphs, as arrays."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,18 +10,19 @@ import numpy as np
 import pandas as pd
 
 from multistudy.data import DataError, Studies
-from multistudy.data.answers import binary
 from multistudy.data.errors import listing
-from multistudy.diagnostics.checks import BINARY
+from multistudy.diagnostics.checks import BINARY, ORDINAL
+from multistudy.diagnostics.graph.preprocessing import Preprocessing
 from multistudy.diagnostics.graph.support import Support
 from multistudy.diagnostics.result import FEATURE, CheckPlan, Result, RowDraws, spaced
 from multistudy.inference import sites
 from multistudy.inference.base import Draws, pooled
 from multistudy.inference.compiling import float64
 from multistudy.inference.graph import predict
-from multistudy.inference.graph.draws import simulating_program, to_sites, top_level_sites
+from multistudy.inference.graph.draws import from_sites, simulating_program, to_sites, top_level_sites
 from multistudy.inference.graph.responses import Responses
-from multistudy.models.distributions.ising import MAX_EXACT
+from multistudy.models.base import Observations
+from multistudy.models.distributions.pairwise import MAX_STATES
 from multistudy.models.graph import MultiIsing
 
 PREDICTIVE_DRAWS = 100  # over which predictions are averaged
@@ -30,9 +32,8 @@ def _pair_labels(labels: pd.Index) -> pd.Index:
     return pd.Index([f"{a} – {b}" for a, b in combinations(labels, 2)])
 
 
-def _with_counts(draws: Draws) -> Draws:
-    included = draws["coupling"] != 0
-    return draws | {"included": included.view("int8"), "edge_count": included.sum(-1)}
+def _group_maximum(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    return pd.Series(values).groupby(group).transform("max").to_numpy()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,26 +44,29 @@ class GraphResult(Result):
     ----------
     responses
         The answers as the engine read them. They have no rows in a fit that was saved without them.
-    signed
-        Which items were coded −1/+1.
+    preprocessing
+        How answers and covariates are read.
     support
         The edges that the data can't size.
     missing
         How many answers were missing, in the rows that had any answer.
+    effective_sizes
+        With survey weights, the number of unweighted rows that each group is worth.
     """
 
     model: MultiIsing
     responses: Responses
-    signed: np.ndarray
+    preprocessing: Preprocessing
     support: Support
     missing: int
+    effective_sizes: np.ndarray | None = None
 
     site = "z"
 
     @property
     def exact(self) -> bool:
         """Whether the likelihood is the exact one."""
-        return self.model.is_exact(len(self.data.variables))
+        return self.responses.is_exact(self.model)
 
     @property
     def draws(self) -> Draws:
@@ -88,8 +92,20 @@ class GraphResult(Result):
 
     @cached_property
     def parameter_draws(self) -> Draws:
-        """The `draws`, with each edge's indicator and each group's number of edges."""
-        return _with_counts(self.draws)
+        """The `draws`, with each edge's indicator, each group's number of edges, and effects in the data's units."""
+        return self._with_derived(self.draws)
+
+    def _with_derived(self, draws: Draws) -> Draws:
+        included = draws["coupling"] != 0
+        derived = {"included": included.view("int8"), "edge_count": included.sum(-1)}
+        if "effects" in draws:
+            derived["coefficients"] = draws["effects"] @ self.preprocessing.whitening.T
+        return draws | derived
+
+    @cached_property
+    def observations(self) -> Observations:
+        """The training rows, as the engines take them."""
+        return self.preprocessing.observations(self.data)
 
     @property
     def site_draws(self) -> Draws:
@@ -103,7 +119,12 @@ class GraphResult(Result):
             "coupling": ("study", "edge"),
             "included": ("study", "edge"),
             "edge_count": ("study",),
-            "main": ("study", FEATURE),
+            "departure": ("study", "edge"),
+            "departure_rate": ("study",),
+            "sparsity_offset": ("study",),
+            "main": ("study", FEATURE, "step") if self.model.ordinal else ("study", FEATURE),
+            "effects": ("study", FEATURE, "component"),
+            "coefficients": ("study", FEATURE, "covariate"),
             "link": ("pair",),
             "sparsity": ("edge",) if self.model.prior.per_edge else (),
         }
@@ -120,15 +141,13 @@ class GraphResult(Result):
 
     def _row_draws(self) -> RowDraws:
         with float64():
-            values = predict.log_likelihood(
-                self.model, self.responses, pooled(self.draws), self.observed, self.data.study
-            )
+            values = predict.log_likelihood(self.model, self.responses, pooled(self.draws), self.observations)
         return RowDraws(values.reshape(*self.draws["main"].shape[:2], -1), {})
 
     def _log_prior(self) -> Draws:
         draws = top_level_sites(self.model, self.draws, np.random.default_rng(self.options.seed))
         with float64():
-            terms = sites.log_prior(simulating_program(self.model, self.responses, 1), pooled(draws), draws)
+            terms = sites.log_prior(simulating_program(self.model, self.responses), pooled(draws), draws)
         return {name: values.reshape(self.draws["main"].shape[:2]) for name, values in terms.items()}
 
     def log_density(self, rows: Studies) -> np.ndarray:
@@ -138,40 +157,48 @@ class GraphResult(Result):
             raise DataError(
                 f"The fit has no graph for {listing(unseen)}. Leave those rows out, or fit again with them."
             )
-        z, _ = binary(rows.x, rows.variables, self.signed)
+        observations = self.preprocessing.observations(rows)
         with float64():
-            return predict.log_density(self.model, self.responses, spaced(self.draws, PREDICTIVE_DRAWS), z, rows.study)
+            return predict.log_density(self.model, self.responses, spaced(self.draws, PREDICTIVE_DRAWS), observations)
 
     def prior_draws(self, size: int) -> Draws:
         """One chain of `size` independent draws from the program's prior."""
         with float64():
-            program = simulating_program(self.model, self.responses, 1)
-            draws = sites.predict(program, {}, size, self.draws, self.options.seed)
-        return _with_counts({name: values[None] for name, values in draws.items()})
+            program = simulating_program(self.model, self.responses)
+            names = ["departs" if name == "departure" else name for name in self.draws]
+            draws = from_sites(sites.predict(program, {}, size, names, self.options.seed))
+        return self._with_derived({name: values[None] for name, values in draws.items()})
 
     def simulate(self, draws: Draws, rows: np.ndarray, columns: np.ndarray, seed: int) -> Iterator[np.ndarray]:
         """A table like `observed[rows][:, columns]` for each of the `draws`."""
-        for table in predict.simulate(self.model, self.responses, draws, self.data.study[rows], seed):
+        for table in predict.simulate(self.model, self.responses, draws, self.observations.take(rows), seed):
             yield table[:, columns]
 
     def check_plan(self, rng: np.random.Generator) -> CheckPlan:
-        """Every item's pairwise tables, and the sum scores."""
-        items = len(self.data.variables)
-        plan = CheckPlan(BINARY, np.arange(items))
-        # With many items, each simulated row needs its own run of sweeps.
-        return plan if items <= MAX_EXACT else plan._replace(most_rows=max(200_000 // items**2, 30))
+        """How every two items go together, and the sum scores. Survey weights thin the rows to the population's."""
+        levels = self.responses.levels
+        weight = self.data.weight
+        kept = None if weight is None else rng.random(len(weight)) * _group_maximum(weight, self.data.study) < weight
+        plan = CheckPlan(ORDINAL if max(levels) > 2 else BINARY, np.arange(len(levels)), eligible=kept)
+        if math.prod(levels) <= MAX_STATES and self.responses.covariates is None:
+            return plan
+        # Each simulated row needs its own run of sweeps.
+        return plan._replace(most_rows=int(np.clip(400_000 // (len(levels) * sum(levels)), 30, 500)))
 
     @property
     def density_kind(self) -> str:
         """The kind of `log_density`, in words."""
-        return f"the {'exact' if self.exact else 'pseudo'} likelihood"
+        weighted = "" if self.effective_sizes is None else " with survey weights"
+        return f"the {'exact' if self.exact else 'pseudo'} likelihood{weighted}"
 
     @property
     def loo_obstacle(self) -> str | None:
         """Why LOO can't use the draws, if it can't."""
+        if self.effective_sizes is not None:
+            return "has survey weights"
         return None if self.exact and self.method != "vi" else "has only approximate draws"
 
     @property
     def observed(self) -> np.ndarray:
-        """The training answers as 0, 1 and NaN."""
-        return self.data.x.clip(0)
+        """The training answers as levels 0, 1, … and NaN."""
+        return self.observations.x

@@ -25,10 +25,17 @@ class Support(NamedTuple):
         return self.degenerate | self.ruled_out
 
 
-def assess(z: np.ndarray, group: np.ndarray, groups: int) -> Support:
-    """The support of every edge, from answers `z` (n, p) that are 0, 1 or NaN."""
+def assess(z: np.ndarray, group: np.ndarray, groups: int, ordinal: np.ndarray) -> Support:
+    """The support of every edge, from answers `z` (n, p) that are 0, 1, … or NaN.
+
+    An `ordinal` item counts as 0 at the lowest level that its group uses, and as 1 above that.
+    """
+
+    def split(own: np.ndarray) -> np.ndarray:
+        return (own - ordinal * np.nan_to_num(np.fmin.reduce(own))).clip(max=1)
+
     first, second = np.triu_indices(z.shape[1], 1)
-    tables = np.stack([_pairwise_tables(z[group == s]) for s in range(groups)])
+    tables = np.stack([_pairwise_tables(split(z[group == s])) for s in range(groups)])
     degenerate = np.stack([_degenerate(table)[first, second] for table in tables])
     return Support(degenerate, _empty_cells(tables[..., first, second]))
 

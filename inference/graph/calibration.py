@@ -1,35 +1,63 @@
-"""The power that gives a pseudo-likelihood the spread of its own estimates."""
+"""What a rough fit says about the likelihood: how to adjust its curvature, and how to move along it."""
 
+import jax
 import numpy as np
-from scipy.special import expit
 
+from multistudy.inference.compiling import compiled
 from multistudy.inference.graph.responses import Responses
-from multistudy.models.distributions.ising import symmetric
+from multistudy.models.arrays import Array
 
-MOST_EDGES = 400  # over which the power is pooled
-SELECTED = 0.3  # the mean coupling from which an edge counts as selected
+MOST_EDGES = 400  # over which the adjustment is pooled
+PRIOR_WEIGHT = 0.2  # about the precision of a main effect's prior
+SELECTED = 0.3  # the mean coupling, in its units, from which an edge counts as selected
 
 
-def sandwich_power(data: Responses, main: np.ndarray, coupling: np.ndarray) -> np.ndarray:
-    """For each group, the curvature of the pseudo-likelihood over the variance of its score.
+def calibrate(data: Responses, main: np.ndarray, coupling: np.ndarray) -> Responses:
+    """`data` with each group's power of the pseudo-likelihood, and with survey weights at their effective size.
 
-    That is a magnitude adjustment of the sandwich kind. It pools the edges that are selected or
-    nearest to it, each with the selected ones as nuisance. It is about ½ where an edge's two
-    conditionals say the same, and would be 1 if they were independent.
+    Both are magnitude adjustments of the sandwich kind. They pool the edges that are selected or nearest
+    to it, each with the selected ones as nuisance. The power is the curvature over the variance of the
+    score: about ½ where an edge's two conditionals say the same, and 1 if they were independent. The
+    weights shrink further if the rows with large ones have large scores, which Kish's size ignores.
     """
-    items = main.shape[1]
+    means, variances = map(np.asarray, _conditional_moments(data, main, coupling))
+    all_ends = np.transpose(np.triu_indices(len(data.levels), 1))
     powers = []
-    for s, strengths in enumerate(coupling):
-        z = np.asarray(data.z)[:, s]
+    design_effects = []
+    for s, strengths in enumerate(abs(coupling / data.signs)):
         counts = np.asarray(data.counts)[:, s]
-        mean = expit(main[s] + (z - data.centre[s]) @ symmetric(strengths, items))
-        strongest = np.argsort(-abs(strengths), kind="stable")[:MOST_EDGES]
-        ends = np.transpose(np.triu_indices(items, 1))[strongest]
-        curvature, scores = _curvature_and_scores(z, counts, mean, mean * (1 - mean), ends)
-        basis = _efficient_basis(curvature, abs(strengths[strongest]) > SELECTED)
-        variance = (counts @ (scores @ basis) ** 2).sum()
-        powers.append((curvature @ basis * basis).sum() / max(variance, 1e-9))
-    return np.clip(np.array(powers), 0.4, 1.0)
+        strongest = np.argsort(-strengths, kind="stable")[:MOST_EDGES]
+        z = np.asarray(data.z)[:, s]
+        curvature, scores = _curvature_and_scores(z, counts, means[:, s], variances[:, s], all_ends[strongest])
+        basis = _efficient_basis(curvature, strengths[strongest] > SELECTED)
+        squared_scores = ((scores @ basis) ** 2).sum(1)
+        variance = max(counts @ squared_scores, 1e-9)
+        powers.append((curvature @ basis * basis).sum() / variance)
+        if data.squared_weights is not None:
+            design_effects.append(data.squared_weights[:, s] @ squared_scores / variance)
+
+    data = data._replace(power=np.clip(np.array(powers), 0.4, 1.0))
+    if data.squared_weights is None:
+        return data
+    design_effect = np.clip(design_effects, 0.5, None)
+    return data._replace(counts=data.counts / design_effect, squared_weights=data.squared_weights / design_effect**2)
+
+
+def with_pivots(data: Responses, main: np.ndarray, coupling: np.ndarray) -> Responses:
+    """`data` with the pivots that make each coupling independent of its items' main effects, near these values.
+
+    The rows that inform item a are those in which it is in doubt, so its pivot is z_b's mean among those.
+    """
+    _, variances = _conditional_moments(data, main, coupling)
+    weights = np.asarray(data.counts)[..., None] * np.asarray(variances)
+    # Where hardly any row is in doubt, the main effect's prior counts, and with it the plain mean.
+    sums = np.einsum("nsa,nsb->sab", weights, data.z, optimize=True) + PRIOR_WEIGHT * data.centre[:, None]
+    return data._replace(pivots=sums / (weights.sum(0)[..., None] + PRIOR_WEIGHT))
+
+
+@compiled()
+def _conditional_moments(data: Responses, main: Array, coupling: Array) -> tuple[jax.Array, jax.Array]:
+    return data.field(main, coupling).conditional_moments(data.z)
 
 
 def _curvature_and_scores(
@@ -45,7 +73,7 @@ def _curvature_and_scores(
         edges, side = np.nonzero(ends == item)
         weights = counts * variance[:, item]
         others = z[:, ends[edges, 1 - side]]
-        others = others - weights @ others / weights.sum()  # this profiles the main effect out
+        others = others - weights @ others / max(weights.sum(), 1e-300)  # this profiles the main effect out
         curvature[np.ix_(edges, edges)] += others.T * weights @ others
         scores[:, edges] += (z[:, item] - mean[:, item])[:, None] * others
     return curvature, scores

@@ -1,6 +1,6 @@
-"""The conditionals of the prior's sparsity ν, links Θ and slab mean m, for the sampler and for VI.
+"""The conditionals of the prior's sparsity ν, links Θ, offsets u and slab mean m, for the sampler and for VI.
 
-ν and each link have no standard conditional, so they are moved by weighing a set of candidates. The
+ν, the links and the offsets have no standard conditional, so they are moved by weighing a set of candidates. The
 sampler draws the candidates at random and picks one; VI lays them on a grid and takes their mean.
 """
 
@@ -12,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from multistudy.models.arrays import Array
-from multistudy.models.distributions.ising import all_states, symmetric
-from multistudy.models.distributions.mrf import MRFEdgePrior
-from multistudy.models.priors.edges import GraphPrior
+from multistudy.models.distributions.pairwise import all_states
+from multistudy.models.priors.edges import GraphPrior, block_size, edge_field
 
 
 class Hyperparameters(NamedTuple):
@@ -23,10 +22,14 @@ class Hyperparameters(NamedTuple):
     sparsity: jax.Array  # ν: (1,), or (edge,)
     links: jax.Array  # θ: (pair of groups,)
     slab_mean: jax.Array  # m
+    # The plain model lacks the rest, and a single group has no offset.
+    offsets: jax.Array | None = None  # u: (S,)
+    slab_scale: jax.Array | None = None  # τ
+    departure_rate: jax.Array | None = None  # π: (S,)
 
     def log_table(self, groups: int) -> jax.Array:
         """The log prior of each pattern of an edge's indicators, (1 or edge, 2^S)."""
-        return MRFEdgePrior(self.sparsity, symmetric(self.links, groups), validate_args=False).log_table()
+        return edge_field(self.sparsity, self.links, self.offsets, groups).log_table()
 
 
 # From the prior's log table, and N functions of the pattern (2^S, N), to each edge's expectations of them (edge, N).
@@ -43,14 +46,19 @@ def _groups(by_pattern: Array) -> int:
 
 
 def _weigh(
-    prior: GraphPrior, hyper: Hyperparameters, expect: Expectation, change: jax.Array, sparsity: jax.Array
+    prior: GraphPrior, hyper: Hyperparameters, expect: Expectation, change: jax.Array, sparsity: jax.Array, links: Array
 ) -> jax.Array:
-    """Log weights (1 or edge, N) of candidates that add `change` (2^S, N) to the energy and have this `sparsity`."""
-    table = hyper.log_table(_groups(change))
+    """Log weights (1 or edge, N) of candidates that add `change` (2^S, N) to the energy.
+
+    They have this `sparsity` (1 or edge, N) and these `links` (N or none, pair).
+    """
+    groups = _groups(change)
+    table = hyper.log_table(groups)
     ratio = jnp.exp(change)
     log_likelihood = jnp.log(expect(table, ratio)) - jnp.log(jnp.exp(table) @ ratio)
     a, b = prior.sparsity
-    log_prior = a * jax.nn.log_sigmoid(sparsity) + b * jax.nn.log_sigmoid(-sparsity)
+    k = 1.0 if hyper.offsets is None else block_size(links, groups)
+    log_prior = a * jax.nn.log_sigmoid(k * sparsity) + b * jax.nn.log_sigmoid(-k * sparsity) + jnp.log(k)
     return log_prior + (log_likelihood if prior.per_edge else log_likelihood.sum(0))
 
 
@@ -59,32 +67,50 @@ def weigh_sparsity(
 ) -> jax.Array:
     """Log weights (1 or edge, N) of adding each of `shifts` to ν."""
     change = all_states(groups).sum(1)[:, None] * shifts
-    return _weigh(prior, hyper, expect, change, hyper.sparsity[:, None] + shifts)
+    return _weigh(prior, hyper, expect, change, hyper.sparsity[:, None] + shifts, hyper.links)
 
 
 def weigh_link(
     prior: GraphPrior, hyper: Hyperparameters, expect: Expectation, frequencies: Array, pair: Array, values: Array
-) -> tuple[jax.Array, Callable[[Array], Hyperparameters]]:
-    """Log weights of `values` for one link, its own prior aside; and the hyperparameters with a new value.
-
-    A stronger link alone would mean more edges, so ν falls to keep their number. By how much depends
-    only on the `frequencies` of the patterns.
-    """
+) -> tuple[jax.Array, jax.Array]:
+    """Log weights of `values` for one link, its own prior aside; and the ν that goes with each."""
     groups = _groups(frequencies)
-    states = all_states(groups)
-    first, second = jnp.asarray(np.triu_indices(groups, 1))
-    statistic = 2 * states[:, first[pair]] * states[:, second[pair]]
-    size = states.sum(1)
+    first, second = all_states(groups).T[jnp.asarray(np.triu_indices(groups, 1))[:, pair]]
+    statistic = 2 * first * second if hyper.offsets is None else -abs(first - second)
+    links = jnp.where(jnp.arange(len(hyper.links)) == pair, values[:, None], hyper.links)
+    return _weigh_steps(prior, hyper, expect, frequencies, statistic, values - hyper.links[pair], links)
+
+
+def weigh_offset(
+    prior: GraphPrior, hyper: Hyperparameters, expect: Expectation, frequencies: Array, group: Array, values: Array
+) -> tuple[jax.Array, jax.Array]:
+    """Log weights of `values` for one group's offset, its own prior aside; and the ν that goes with each."""
+    assert hyper.offsets is not None
+    states = all_states(len(hyper.offsets))
+    statistic = states[:, group] - states.mean(1)
+    return _weigh_steps(prior, hyper, expect, frequencies, statistic, values - hyper.offsets[group], hyper.links)
+
+
+def _weigh_steps(
+    prior: GraphPrior,
+    hyper: Hyperparameters,
+    expect: Expectation,
+    frequencies: Array,
+    statistic: Array,
+    steps: Array,
+    links: Array,
+) -> tuple[jax.Array, jax.Array]:
+    """Weigh `steps` in a parameter that multiplies `statistic` (2^S,) in the energy.
+
+    A step alone would change the number of edges, so ν moves to keep it. By how much depends only on the
+    `frequencies` of the patterns.
+    """
+    size = all_states(_groups(frequencies)).sum(1)
     centred_size = size - frequencies @ size
     slope = frequencies @ (centred_size * statistic) / (frequencies @ centred_size**2 + 1e-3)
-
-    def moved(value: Array) -> Hyperparameters:
-        sparsity = hyper.sparsity - slope * (value - hyper.links[pair])
-        return hyper._replace(sparsity=sparsity, links=hyper.links.at[pair].set(value))
-
-    steps = values - hyper.links[pair]
     change = (statistic - slope * size)[:, None] * steps
-    return _weigh(prior, hyper, expect, change, hyper.sparsity[:, None] - slope * steps).sum(0), moved
+    sparsity = hyper.sparsity[:, None] - slope * steps
+    return _weigh(prior, hyper, expect, change, sparsity, links).sum(0), sparsity
 
 
 def slab_mean_conditional(
@@ -92,7 +118,7 @@ def slab_mean_conditional(
 ) -> tuple[jax.Array, jax.Array]:
     """The mean and variance of m, given the indicators and couplings or their expectations."""
     variance = prior.lean_variance / (1 + prior.lean_variance * jnp.sum(present) / prior.slab_variance)
-    return variance * jnp.sum(signs * coupling) / prior.slab_variance, variance
+    return variance * jnp.sum(coupling / signs) / prior.slab_variance, variance
 
 
 def sparsity_deviation(prior: GraphPrior, frequencies: Array, edges: int) -> jax.Array:

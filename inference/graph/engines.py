@@ -12,29 +12,34 @@ import numpy as np
 from multistudy.inference import nuts
 from multistudy.inference.base import TRUSTED, Convergence, Draws, FitStats, Posterior
 from multistudy.inference.graph import vi
-from multistudy.inference.graph.calibration import sandwich_power
+from multistudy.inference.graph.calibration import calibrate, with_pivots
+from multistudy.inference.graph.collinear import find_twins
 from multistudy.inference.graph.draws import bound_program, from_sites, named
-from multistudy.inference.graph.gibbs import GraphGibbs, dispersed_start
+from multistudy.inference.graph.gibbs import GraphGibbs
 from multistudy.inference.graph.guide import sample_mean_field, variational_parameters
 from multistudy.inference.graph.imputation import impute
 from multistudy.inference.graph.responses import Responses
 from multistudy.inference.graph.schedule import schedule
+from multistudy.inference.graph.state import dispersed_start, pooled_estimate
 from multistudy.inference.mcmc import MONITORED, THINNING_BYTES, StoppingRule, diagnose, run_chains
 from multistudy.inference.optimize import Budget
 from multistudy.inference.options import Options
 from multistudy.models.graph import MultiIsing
 
 STOPPING_RULE = StoppingRule(warmup=50, fewest=200, most=3000, target=Convergence(r_hat=1.03, effective_size=500))
+SHARED_STOPPING_RULE = STOPPING_RULE._replace(warmup=75)  # its start comes from the plain model
 SETTLING = 8  # sweeps of VI after which the pseudo-likelihood is calibrated, and imputed answers stay as they are
 LIKELY = 0.04  # the probability from which the sampler visits an edge in every sweep
+LIKELY_POOLED = 2.5  # or the z-score of the groups together, if they share the coupling
+DENSE = 0.08  # or the share of all edges that are present
 
 
 def fit_vi(model: MultiIsing, data: Responses, options: Options) -> tuple[Posterior, Responses]:
-    """Variational EM, and independent draws from its approximation."""
+    """Variational EM for a plain `model`, and independent draws from its approximation."""
     budget = Budget(options.max_iterations, options.progress)
     q, data, converged = _optimise(model, data, budget, options.tolerance or 1e-3, options.seed)
     size = int(np.clip(THINNING_BYTES // (16 * q.probability.size), 100, 1000))
-    draws = named(model, sample_mean_field(q, size, np.random.default_rng(options.seed)))
+    draws = named(model, data, sample_mean_field(q, size, np.random.default_rng(options.seed)))
     estimate = {"included": np.asarray(q.probability).clip(0, 1), "linked": np.asarray(q.link_probability)}
     return Posterior(estimate, FitStats(converged, budget.used), variational_parameters(q), draws), data
 
@@ -42,23 +47,27 @@ def fit_vi(model: MultiIsing, data: Responses, options: Options) -> tuple[Poster
 def fit_gibbs(model: MultiIsing, data: Responses, options: Options) -> tuple[Posterior, Responses]:
     """Sample `options.draws` sweeps in each chain or, by default, until the chains agree."""
     q, data = _rough_fit(model, data, options)
-    items = data.centre.shape[1]
-    probability = np.asarray(q.probability)
-    rounds = schedule(items, model.is_exact(items), probability.max(0) > LIKELY)
-    monitor = _monitor(probability)
+    rounds = schedule(len(data.levels), data.is_exact(model), _likely_edges(model, q))
+    monitor = _monitor(np.asarray(q.probability))
+    arguments: Any
+    if model.plain:
+        arguments = data, q, rounds, None
+    else:
+        coupling = np.asarray(q.probability) * np.asarray(q.slab.mean)
+        arguments = with_pivots(data, np.asarray(q.main.mean), coupling), q, rounds, find_twins(data)
     rng = np.random.default_rng(options.seed)
     run = run_chains(
         GraphGibbs(model),
-        (data, q, rounds),
+        arguments,
         options,
-        STOPPING_RULE,
+        STOPPING_RULE if model.plain else SHARED_STOPPING_RULE,
         lambda block: monitor(block.coupling),
         _diagnose,
-        [dispersed_start(q, rng) for _ in range(options.chains)],
+        [dispersed_start(model, data.signs, q, rng) for _ in range(options.chains)],
         _extra_bytes(data),
     )
     stats = FitStats(run.convergence.meets(TRUSTED), run.sweeps, convergence=run.convergence)
-    return _sampled(named(model, run.draws), stats), data
+    return _sampled(named(model, data, run.draws), stats), data
 
 
 def fit_nuts(model: MultiIsing, data: Responses, options: Options) -> tuple[Posterior, Responses]:
@@ -94,14 +103,25 @@ def _optimise(
         before = now
         if budget.used <= SETTLING and data.missing is not None:
             data = impute(jax.random.fold_in(jax.random.key(seed), budget.used), data, main, coupling)
-        if budget.used == SETTLING and not model.is_exact(data.centre.shape[1]):
-            data = data._replace(power=sandwich_power(data, main, coupling))
+        if budget.used == SETTLING and (data.squared_weights is not None or not data.is_exact(model)):
+            data = calibrate(data, main, coupling)
     return q, data, False
 
 
 def _rough_fit(model: MultiIsing, data: Responses, options: Options) -> tuple[vi.MeanField, Responses]:
-    """Enough of VI to calibrate the pseudo-likelihood and to guide a sampler."""
+    """Enough of VI, under the plain prior, to calibrate the likelihood and to guide a sampler."""
     return _optimise(model, data, Budget(SETTLING + 4, options.progress), 0.02, options.seed)[:2]
+
+
+def _likely_edges(model: MultiIsing, q: vi.MeanField) -> np.ndarray:
+    """The edges that are near enough to entering for a visit in every sweep."""
+    probability = np.asarray(q.probability)
+    likely = probability.max(0) > LIKELY
+    if model.plain:
+        return likely
+    # Under a learned slab, no edge of a dense graph is very unlikely, and the doubtful ones set the pace of mixing.
+    mean, error = pooled_estimate(q)
+    return likely | (abs(mean) > LIKELY_POOLED * error) | (probability.mean() > DENSE)
 
 
 def _extra_bytes(data: Responses) -> int:

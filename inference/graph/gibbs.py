@@ -1,64 +1,57 @@
-"""A Gibbs sampler for multiple Ising graphs, as a NumPyro kernel.
+"""A Gibbs sampler for multiple graphs, as a NumPyro kernel.
 
-A sweep draws the missing answers, the main effects, the edges, and then the prior's m, ν and Θ.
+A sweep draws the missing answers, the main effects, the edges, the slab, and then the prior's ν and Θ.
 
 An edge's indicators are drawn for all groups at once, in the manner of Carlin and Chib (1995): a
 group without the edge draws a spare coupling from a Laplace approximation, and each pattern of
 indicators is weighed by the couplings' importance weights. The indicators' draw is never
-rejected, and the approximation affects only the speed of mixing.
+rejected, and the approximation affects only the speed of mixing. This file has that update for the
+plain model, and `shared_edges` extends it to edges with a common value. Strongly associated items get
+the further moves of `collinear`.
 """
 
 import math
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 
+from multistudy.inference.graph import collinear
 from multistudy.inference.graph.edge_prior import (
     Hyperparameters,
     pattern_scores,
     slab_mean_conditional,
     sparsity_deviation,
     weigh_link,
+    weigh_offset,
     weigh_sparsity,
 )
 from multistudy.inference.graph.imputation import impute
-from multistudy.inference.graph.likelihoods import Likelihood, NormalPrior, likelihood_of
+from multistudy.inference.graph.likelihoods import Likelihood, Line, NormalPrior, follow_edges, likelihood_of
 from multistudy.inference.graph.proposals import CANDIDATES, Noise, draw_noise, independence_step, pick
 from multistudy.inference.graph.responses import Responses
 from multistudy.inference.graph.schedule import Schedule
+from multistudy.inference.graph.shared_edges import EDGE_UNIFORMS, draw_shared_edges
+from multistudy.inference.graph.slab import draw_departure_rates, draw_slab, move_slab_with_values
+from multistudy.inference.graph.state import GraphChain, Parameters
 from multistudy.inference.graph.vi import MeanField
 from multistudy.inference.random_pool import RandomPool
 from multistudy.models.arrays import Array
-from multistudy.models.distributions.ising import all_states
+from multistudy.models.distributions.pairwise import all_states
 from multistudy.models.graph import MultiIsing
-from multistudy.models.priors.edges import GraphPrior
-
-
-class Parameters(NamedTuple):
-    """One value of the model's parameters."""
-
-    main: jax.Array  # (S, p)
-    coupling: jax.Array  # (S, edge): exactly zero where the edge is absent
-    hyper: Hyperparameters
-
-
-class GraphChain(NamedTuple):
-    """The state of one chain."""
-
-    parameters: Parameters
-    z: Array  # the answers, with this chain's imputations
-    sweeps: Array
-    key: jax.Array
 
 
 @dataclass(frozen=True)
 class GraphGibbs(MCMCKernel):
-    """The kernel. Its model arguments are the `Responses`, a `MeanField` that anchors proposals, and a `Schedule`."""
+    """The kernel.
+
+    Its model arguments are the `Responses`, a `MeanField` that anchors proposals, a `Schedule`, and the
+    `Twins` among the items or None.
+    """
 
     graphs: MultiIsing
 
@@ -69,92 +62,130 @@ class GraphGibbs(MCMCKernel):
     def init(
         self, rng_key: jax.Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
     ) -> GraphChain:
-        """Start from the `Parameters` in `init_params`, or else from the approximation's means."""
-        data, q, _ = model_args
-        parameters = init_params or Parameters(q.main.mean, q.coupling, q.hyper)
-        return GraphChain(parameters, data.z, jnp.zeros((), int), rng_key)
+        """Start from the `Parameters` in `init_params`."""
+        return GraphChain(
+            init_params, model_args[0].z, jnp.zeros((), int), rng_key, jnp.array(num_warmup), jnp.array(0.2, float)
+        )
 
     def sample(self, state: GraphChain, model_args: Any, model_kwargs: Any) -> GraphChain:
         """One sweep."""
-        data, q, schedule = model_args
-        prior = self.graphs.prior
+        data, q, schedule, twins = model_args
+        model = self.graphs
         key = state.key
         if data.missing is not None:
             key, missing_key = jax.random.split(key)
             data = impute(missing_key, data._replace(z=state.z), state.parameters.main, state.parameters.coupling)
 
-        def sweep(pool: RandomPool) -> GraphChain:
+        def sweep(pool: RandomPool, data: Responses = data) -> GraphChain:
             now = state.parameters
-            groups, items = data.centre.shape
-            likelihood = likelihood_of(self.graphs.is_exact(items), data)
-            rounds = schedule.for_sweep(state.sweeps)
-            edge_noise = draw_noise(pool, rounds, groups)
-            main_noise = draw_noise(pool, likelihood.main_rounds, groups)
+            if twins is not None:
+                data = collinear.reflect_missing(pool, data, now, twins)
+            likelihood = likelihood_of(model, data)
+            rounds = schedule._replace(every=schedule.for_sweep(state.sweeps))
+            edge_noise = draw_noise(pool, rounds.every, len(now.main))
 
             table = likelihood.table(now.main, now.coupling)
-            table, main = draw_main_effects(prior, likelihood, table, now.main, q, main_noise)
-            coupling = draw_edges(prior, likelihood, table, now, data, q, schedule._replace(every=rounds), edge_noise)
-            hyper = draw_slab_mean(pool, prior, now.hyper, coupling, data.signs)
-            hyper = draw_sparsity_and_links(pool, self.graphs, hyper, coupling != 0)
-            return GraphChain(Parameters(main, coupling, hyper), data.z, state.sweeps + 1, pool.key)
+            table, now = draw_main_effects(pool, model, data, likelihood, table, now, q)
+            table, now = draw_edges(pool, model, data, likelihood, table, now, q, rounds, edge_noise)
+            step_size = state.step_size
+            if twins is not None:
+                now = collinear.swap_edges(pool, model, data, likelihood, table, now, twins)
+                now, acceptance = collinear.move_together(pool, model, data, now, q, step_size)
+                step_size = collinear.adapt(step_size, acceptance, state.sweeps, state.warmup)
+            if not model.plain:
+                now = move_slab_with_values(pool, model, data, now, q)
+            now = draw_slab_parameters(pool, model, now, data.signs)
+            now = now._replace(hyper=draw_sparsity_and_links(pool, model, now.hyper, now.coupling != 0))
+            return GraphChain(now, data.z, state.sweeps + 1, pool.key, state.warmup, step_size)
 
         return RandomPool.supply(key, sweep)
 
 
 def draw_main_effects(
-    prior: GraphPrior, likelihood: Likelihood, table: jax.Array, main: jax.Array, q: MeanField, noise: Noise
-) -> tuple[jax.Array, jax.Array]:
+    pool: RandomPool,
+    model: MultiIsing,
+    data: Responses,
+    likelihood: Likelihood,
+    table: jax.Array,
+    now: Parameters,
+    q: MeanField,
+) -> tuple[jax.Array, Parameters]:
     """An independence Metropolis step for each main effect. Returns the likelihood's new table too."""
+    variances = jnp.asarray(data.main_variances(model))
 
     def update(carry: tuple[jax.Array, jax.Array], turn: tuple[Array, Noise]) -> tuple[Any, None]:
         table, main = carry
         which, noise = turn
         line = likelihood.main_line(table, which)
         current = main[:, which]
-        value, _ = independence_step(line, current, q.main.mean[:, which], NormalPrior(0.0, prior.main_variance), noise)
+        value, _ = independence_step(line, current, q.main.mean[:, which], NormalPrior(0.0, variances[which]), noise)
         return (line.table(value - current), main.at[:, which].set(value)), None
 
-    return jax.lax.scan(update, (table, main), (likelihood.main_rounds, noise))[0]
+    turns = likelihood.main_rounds, draw_noise(pool, likelihood.main_rounds, len(now.main))
+    (table, main), _ = jax.lax.scan(update, (table, now.main), turns)
+    return table, now._replace(main=main)
 
 
 def draw_edges(
-    prior: GraphPrior,
+    pool: RandomPool,
+    model: MultiIsing,
+    data: Responses,
     likelihood: Likelihood,
     table: jax.Array,
     now: Parameters,
-    data: Responses,
     q: MeanField,
     schedule: Schedule,
     noise: Noise,
-) -> jax.Array:
+) -> tuple[jax.Array, Parameters]:
     """Draw each edge's indicators and couplings in all groups, a round of edges at a time."""
     groups, items = data.centre.shape
     ends = jnp.asarray(np.triu_indices(items, 1))
-    log_prior = now.hyper.log_table(groups)
+    hyper = now.hyper
+    log_prior = hyper.log_table(groups)
+    uniforms = pool.uniform(len(schedule.every), 0 if model.plain else EDGE_UNIFORMS, schedule.every.shape[1])
 
-    def update(turn: Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        table, coupling = carry
+    def update(turn: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        table, main, coupling, departs = carry
         which = schedule.every[turn]
-        own_noise = jax.tree.map(itemgetter(turn), noise)
-        line = likelihood.edge_line(table, *ends[:, which])
+        line, moved_main = follow_edges(model, likelihood, table, main, *ends[:, which])
         current = coupling[:, which]
-        slab = NormalPrior(now.hyper.slab_mean * jnp.asarray(data.signs)[which], prior.slab_variance)
+        anchor = q.slab.mean[:, which]
+        signs = jnp.asarray(data.signs)[which]
+        own_noise = jax.tree.map(itemgetter(turn), noise)
+        if model.plain:
+            slab = NormalPrior(hyper.slab_mean * signs, model.prior.slab_variance * signs**2)
+            own_prior = log_prior[which] if model.prior.per_edge else log_prior
+            value = draw_plain_edges(line, current, anchor, abs(signs), slab, own_prior, own_noise)
+        else:
+            value, departing = draw_shared_edges(
+                line, current, departs[:, which], anchor, signs, hyper, log_prior, own_noise, uniforms[turn]
+            )
+            departs = departs.at[:, which].set(departing)
+        return line.table(value - current), moved_main(value - current), coupling.at[:, which].set(value), departs
 
-        value, log_weight = independence_step(line, current, q.slab.mean[:, which], slab, own_noise)
-        log_bayes_factor = log_weight - line.log_likelihood(-current)
-        scores = pattern_scores(log_prior[which] if prior.per_edge else log_prior, log_bayes_factor)
-        value *= all_states(groups)[pick(scores, own_noise.uniform[0])].T
-        return line.table(value - current), coupling.at[:, which].set(value)
-
-    return jax.lax.fori_loop(0, schedule.rounds, update, (table, now.coupling))[1]
+    start = table, now.main, now.coupling, now.departs
+    table, main, coupling, departs = jax.lax.fori_loop(0, schedule.rounds, update, start)
+    return table, Parameters(main, coupling, hyper, departs)
 
 
-def draw_slab_mean(
-    pool: RandomPool, prior: GraphPrior, hyper: Hyperparameters, coupling: jax.Array, signs: Array
-) -> Hyperparameters:
-    """Draw m from its Normal conditional."""
-    mean, variance = slab_mean_conditional(prior, signs, coupling != 0, coupling)
-    return hyper._replace(slab_mean=mean + jnp.sqrt(variance) * pool.normal())
+def draw_plain_edges(
+    line: Line, current: jax.Array, anchor: Array, unit: Array, slab: NormalPrior, log_prior: Array, noise: Noise
+) -> jax.Array:
+    """New couplings (S, K) for the K edges of one `line`, each group with a value of its own."""
+    value, log_weight = independence_step(line, current, anchor, slab, noise, unit)
+    log_bayes_factor = log_weight - line.log_likelihood(-current)
+    pattern = pick(pattern_scores(log_prior, log_bayes_factor), noise.uniform[0])
+    return value * all_states(len(current))[pattern].T
+
+
+def draw_slab_parameters(pool: RandomPool, model: MultiIsing, now: Parameters, signs: Array) -> Parameters:
+    """Draw the slab's mean m and, unless the model is plain, its scale τ and the departure rates π."""
+    if model.plain:
+        mean, variance = slab_mean_conditional(model.prior, signs, now.coupling != 0, now.coupling)
+        return now._replace(hyper=now.hyper._replace(slab_mean=mean + jnp.sqrt(variance) * pool.normal()))
+    slab_mean, slab_scale = draw_slab(pool, model.prior, now, signs)
+    now = now._replace(hyper=now.hyper._replace(slab_mean=slab_mean, slab_scale=slab_scale))
+    return draw_departure_rates(pool, model.prior, now)
 
 
 def draw_sparsity_and_links(
@@ -177,30 +208,33 @@ def draw_sparsity_and_links(
     if not (model.linked and groups > 1):
         return hyper
 
-    # A quarter of the candidates are no link. The others are wider than the prior, as strong links are rare in it.
-    rate = prior.link_rate / 2.5
+    # A quarter of the candidates are no link. The others reach far, even where strong links are rare in the prior.
+    prior_rate = 1 / prior.link_strength(groups, model.plain)
+    rate = prior_rate / 2.5 if model.plain else min(prior_rate, 0.3)
     uniforms = 1e-4 + (1 - 1e-4) * pool.uniform(len(hyper.links), CANDIDATES)
     fresh = (-jnp.log(uniforms[:, 1:] / 0.75) / rate).clip(0)
 
     def update_link(pair: Array, hyper: Hyperparameters) -> Hyperparameters:
         values = jnp.append(fresh[pair], hyper.links[pair])
-        log_weights, moved = weigh_link(prior, hyper, expect, frequencies, pair, values)
+        log_weights, sparsity = weigh_link(prior, hyper, expect, frequencies, pair, values)
         # The prior's density over that of the candidates.
-        if_linked = (
-            math.log(prior.link_probability * prior.link_rate / (0.75 * rate)) - (prior.link_rate - rate) * values
-        )
+        if_linked = math.log(prior.link_probability * prior_rate / (0.75 * rate)) - (prior_rate - rate) * values
         log_weights += jnp.where(values > 0, if_linked, math.log((1 - prior.link_probability) / 0.25))
-        return moved(values[pick(log_weights, uniforms[pair, 0])])
+        chosen = pick(log_weights, uniforms[pair, 0])
+        return hyper._replace(sparsity=sparsity[:, chosen], links=hyper.links.at[pair].set(values[chosen]))
 
-    return jax.lax.fori_loop(0, len(hyper.links), update_link, hyper)
+    hyper = jax.lax.fori_loop(0, len(hyper.links), update_link, hyper)
+    if hyper.offsets is None:
+        return hyper
 
+    # The offsets' candidates come from their prior.
+    normals = pool.normal(groups, CANDIDATES - 1)
+    picks = pool.uniform(groups)
 
-def dispersed_start(q: MeanField, rng: np.random.Generator) -> Parameters:
-    """A start from the approximation, with twice its spread and with many more of the doubtful edges flipped."""
-    q = jax.tree.map(np.asarray, q)
-    main: Any = rng.normal(q.main.mean, 2 * (q.main.precision**-0.5).clip(max=1))
-    slab: Any = rng.normal(q.slab.mean, 2 * (q.slab.precision**-0.5).clip(max=1))
-    yes = np.clip(q.probability, 0, 1) ** (1 / 1.3)
-    no = np.clip(1 - q.probability, 0, 1) ** (1 / 1.3)
-    included = rng.random(slab.shape) * (yes + no) < yes
-    return Parameters(main, included * slab, q.hyper._replace(links=0 * q.hyper.links))
+    def update_offset(s: Array, hyper: Any) -> Hyperparameters:
+        values = jnp.append(normals[s], hyper.offsets[s])
+        log_weights, sparsity = weigh_offset(prior, hyper, expect, frequencies, s, values)
+        chosen = pick(log_weights, picks[s])
+        return hyper._replace(sparsity=sparsity[:, chosen], offsets=hyper.offsets.at[s].set(values[chosen]))
+
+    return jax.lax.fori_loop(0, groups, update_offset, hyper)

@@ -10,14 +10,15 @@ import numpyro.distributions as dist
 from numpyro.infer.util import compute_log_probs
 
 from multistudy.inference.compiling import compiled
-from multistudy.inference.graph.draws import bound_program
+from multistudy.inference.graph.draws import bound_program, named_main
 from multistudy.inference.graph.edge_prior import pattern_scores
-from multistudy.inference.graph.gibbs import Parameters
 from multistudy.inference.graph.responses import Responses
+from multistudy.inference.graph.state import Parameters
 from multistudy.inference.graph.vi import MeanField
 from multistudy.inference.sites import BoundProgram
 from multistudy.models.arrays import Array
-from multistudy.models.distributions.ising import Ising, all_states, symmetric
+from multistudy.models.distributions.ising import Ising
+from multistudy.models.distributions.pairwise import all_states, symmetric
 from multistudy.models.graph import MultiIsing
 
 Variational = dict[str, np.ndarray]
@@ -70,7 +71,7 @@ def _points(model: MultiIsing, q: Variational) -> dict[str, Array]:
     return points
 
 
-def guide(model: MultiIsing, signs: Array, q: Variational, /, *_args: Any, **_keywords: Any) -> None:
+def guide(model: MultiIsing, data: Responses, q: Variational, /, *_args: Any, **_keywords: Any) -> None:
     """The approximation as NumPyro sites. It takes the program's arguments, and needs none of them."""
     groups, edges = q["probability"].shape
     for name, value in _points(model, q).items():
@@ -82,22 +83,26 @@ def guide(model: MultiIsing, signs: Array, q: Variational, /, *_args: Any, **_ke
     with numpyro.plate("edge", edges):
         patterns = Ising(q["sparsity"][:, None] + q["log_bayes_factor"].T, 2 * symmetric(q["link"], groups))
         included = numpyro.sample("included", patterns)
-        mean = jnp.where(included, q["slab_mean"].T, q["lean"] * signs[:, None])
-        scale = jnp.where(included, q["slab_precision"].T ** -0.5, model.prior.slab_variance**0.5)
+        mean = jnp.where(included, q["slab_mean"].T, q["lean"] * data.signs[:, None])
+        prior_scale = model.prior.slab_variance**0.5 * jnp.abs(data.signs)[:, None]
+        scale = jnp.where(included, q["slab_precision"].T ** -0.5, prior_scale)
         numpyro.sample("slab", dist.Normal(mean, scale).to_event(1))
+    scales = named_main(model, data, q["main_precision"] ** -0.5)
     with numpyro.plate("group", groups):
-        numpyro.sample("main", dist.Normal(q["main_mean"], q["main_precision"] ** -0.5).to_event(1))
+        for name, means in named_main(model, data, q["main_mean"]).items():
+            numpyro.sample(name, dist.Normal(means, scales[name]).to_event(means.ndim - 1))
 
 
 def elbo(model: MultiIsing, data: Responses, q: Variational) -> float:
     """The ELBO of `guide`, to second order in the couplings. Imputed answers count as observed."""
-    return float(_elbo(model, bound_program(model, data._replace(missing=None)), q))
+    program = bound_program(model, data._replace(missing=None))
+    return float(_elbo(model, program, q, named_main(model, data, q["main_mean"])))
 
 
 @compiled("model")
-def _elbo(model: MultiIsing, program: BoundProgram, q: Variational) -> Array:
+def _elbo(model: MultiIsing, program: BoundProgram, q: Variational, main: dict[str, Array]) -> Array:
     points = _points(model, q)
     coupling = (q["probability"] * q["slab_mean"]).T
-    means = {"main": q["main_mean"], "slab": coupling, "included": jnp.ones(coupling.shape)}
+    means = main | {"slab": coupling, "included": jnp.ones(coupling.shape)}
     terms, _ = compute_log_probs(program, (), {}, points | means)
     return q["elbo_remainder"] + sum(terms[site] for site in ["z", *points])

@@ -5,7 +5,6 @@ import jax
 from multistudy.inference.compiling import compiled
 from multistudy.inference.graph.responses import Responses
 from multistudy.models.arrays import Array
-from multistudy.models.graph import centred_ising
 
 
 @compiled()
@@ -13,4 +12,4 @@ def impute(key: jax.Array, data: Responses, main: Array, coupling: Array) -> Res
     """`data`, with each missing answer drawn anew given the rest of its row."""
     if data.missing is None:
         return data
-    return data._replace(z=centred_ising(main, coupling, data.centre).redraw(key, data.z, data.missing))
+    return data._replace(z=data.field(main, coupling).redraw(key, data.z, data.missing))

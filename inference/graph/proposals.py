@@ -47,6 +47,10 @@ class Logistic(NamedTuple):
         """The proposal for a conditional that is nearly Normal, with this `mode` and `precision`."""
         return cls(mode, 0.6 * jax.lax.rsqrt(precision))
 
+    def draw(self, noise: Array) -> jax.Array:
+        """The draw that standard logistic `noise` gives."""
+        return self.mode + self.scale * noise
+
     def log_prob(self, value: Array) -> jax.Array:
         """The log density at `value`."""
         distance = jnp.abs(value - self.mode) / self.scale
@@ -54,19 +58,15 @@ class Logistic(NamedTuple):
 
 
 def independence_step(
-    line: Line, current: Array, anchor: Array, prior: NormalPrior, noise: Noise
+    line: Line, current: Array, anchor: Array, prior: NormalPrior, noise: Noise, unit: Array | float = 1.0
 ) -> tuple[jax.Array, jax.Array]:
     """A new value for a parameter, or a spare one if it is zero; and that value's log importance weight.
 
     The proposal is built at a fixed `anchor`, so it doesn't depend on the current value.
     """
-    proposal = Logistic.around(*laplace(line, current, anchor, prior))
-
-    def log_weight(value: Array) -> jax.Array:
-        return line.log_likelihood(value - current) + prior.log_prob(value) - proposal.log_prob(value)
-
-    fresh = proposal.mode + proposal.scale * noise.logistic
-    new = log_weight(fresh)
-    old = log_weight(current)
+    proposal = Logistic.around(*laplace(line, current, anchor, prior, unit))
+    fresh = proposal.draw(noise.logistic)
+    new = line.log_likelihood(fresh - current) + prior.log_prob(fresh) - proposal.log_prob(fresh)
+    old = prior.log_prob(current) - proposal.log_prob(current)
     accept = (current == 0) | (noise.log_uniform < new - old)
     return jnp.where(accept, fresh, current), jnp.where(accept, new, old)

@@ -3,44 +3,106 @@
 import math
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 
 from multistudy.models.arrays import Array
+from multistudy.models.base import Observations
+from multistudy.models.distributions.pairwise import PairwiseMRF
+from multistudy.models.graph import Levels, MultiIsing, centred_field, row_log_likelihood
 
 
 class Responses(NamedTuple):
-    """Every group's rows side by side. Identical complete rows are stored once."""
+    """Every group's rows side by side. Identical complete rows are stored once.
 
-    z: Array  # (row, S, p): the answers, with the current imputation in missing cells
+    The engines keep all of an item's own parameters as "main effects", (S, slot · p): a slot for each of
+    its L − 1 steps from one level to the next, and then one for each covariate.
+    """
+
+    z: Array  # (row, S, p): the answers 0, 1, …, with the current imputation in missing cells
     missing: Array | None  # like z; None when no answer is missing
-    counts: Array  # (row, S): how often each row occurs; 0 pads a smaller group
+    counts: Array  # (row, S): how often each row occurs, or its weight; 0 pads a smaller group
     centre: Array  # (S, p): each item's mean
-    signs: Array  # (edge,): 1 between items that are keyed alike, and −1 between others
+    signs: Array  # (edge,): each coupling's unit, which is negative unless its items are keyed alike
     power: Array  # (S,): to which the pseudo-likelihood is raised
+    levels: Levels
+    covariates: Array | None = None  # (row, S, C)
+    squared_weights: Array | None = None  # like counts, with survey weights: the sum of their squares
+    pivots: Array | None = None  # (S, a, b): the z_b at which a step in λ_ab leaves item a's odds alone; else `centre`
+
+    @property
+    def steps(self) -> int:
+        """L − 1, where L is the most levels that an item has."""
+        return max(self.levels) - 1
+
+    def is_exact(self, model: MultiIsing) -> bool:
+        """Whether `model` takes the exact likelihood for these data."""
+        return model.is_exact(self.levels, self.covariates is not None)
+
+    def split(self, main: Array) -> tuple[Array, Array]:
+        """The engines' `main` (…, slot · p) as the steps' log odds (…, p, L − 1) and the effects (…, p, C)."""
+        slots = main.reshape(*main.shape[:-1], -1, len(self.levels)).mT
+        return slots[..., : self.steps], slots[..., self.steps :]
+
+    def field(self, main: Array, coupling: Array) -> PairwiseMRF:
+        """The distribution of the answers at the engines' `main` and `coupling`."""
+        steps, effects = self.split(main)
+        shift = 0.0 if self.covariates is None else jnp.einsum("nsc,spc->nsp", self.covariates, effects)
+        return centred_field(steps, coupling, self.centre, self.levels, shift)
+
+    def log_likelihood(self, model: MultiIsing, main: Array, coupling: Array) -> Array:
+        """The log-likelihood of all the rows, with imputed answers as observed."""
+        rows = row_log_likelihood(self.field(main, coupling), self.z, None, self.is_exact(model), self.power)
+        return (self.counts * rows).sum()
+
+    def main_variances(self, model: MultiIsing) -> np.ndarray:
+        """The prior variance of each main effect, (slot · p,)."""
+        of_steps = np.full(self.steps * len(self.levels), model.prior.main_variance)
+        terms = 0 if self.covariates is None else self.covariates.shape[-1]
+        return np.r_[of_steps, np.tile(model.prior.effect_variance * self.levels.units**2, terms)]
 
 
-def arrange(z: np.ndarray, group: np.ndarray, rng: np.random.Generator) -> Responses:
-    """Lay out `z` (n, p; NaN where missing) in an order that doesn't depend on the rows' order."""
-    blocks = [_distinct_rows(z[group == s]) for s in range(group.max() + 1)]
-    cells = side_by_side([rows for rows, _ in blocks])
-    counts = side_by_side([frequencies for _, frequencies in blocks])
+def arrange(rows: Observations, levels: Levels, rng: np.random.Generator) -> Responses:
+    """Lay out the answers 0, 1, … in `rows.x`, in an order that doesn't depend on the rows' order."""
+    items = len(levels)
+    answered = rows.take(np.flatnonzero(rows.mask.any(1)))  # wholly empty rows say nothing
+    blocks = [_distinct_rows(answered.take(answered.study == s)) for s in range(rows.study.max() + 1)]
+    table, counts, squared_weights = (side_by_side(list(parts)) for parts in zip(*blocks, strict=True))
+    cells = table[..., :items]
 
     missing = cells < 0
     weights = counts[..., None] * ~missing
-    centre = ((weights * cells).sum(0) + 0.5) / (weights.sum(0) + 1)
-    signs = _keying_signs((np.sqrt(weights) * (cells - centre)).reshape(-1, z.shape[1]))
-    cells = np.where(missing, rng.random(cells.shape) < centre, cells)
-    return Responses(cells, missing if missing.any() else None, counts, centre, signs, np.full(len(blocks), 0.5))
+    centre = ((weights * cells).sum(0) + (np.array(levels) - 1) / 2) / (weights.sum(0) + 1)
+    signs = _keying_signs((np.sqrt(weights) * (cells - centre)).reshape(-1, items))
+    units = np.outer(levels.units, levels.units)[np.triu_indices(items, 1)]
+    guesses = np.floor(centre) + (rng.random(cells.shape) < centre % 1)
+    return Responses(
+        z=np.where(missing, guesses, cells),
+        missing=missing if missing.any() else None,
+        counts=counts,
+        centre=centre,
+        signs=signs * units,
+        power=np.full(len(blocks), 0.5),
+        levels=levels,
+        covariates=table[..., items:] if rows.covariates.shape[1] else None,
+        squared_weights=None if rows.weight is None else squared_weights,
+    )
 
 
-def _distinct_rows(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One group's rows, with −1 where missing, and how often each occurs. Wholly empty rows say nothing."""
-    answered = np.nan_to_num(z[~np.isnan(z).all(1)], nan=-1).astype(np.int8)
-    rows, counts = np.unique(answered, axis=0, return_counts=True)
+def _distinct_rows(rows: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One group's answers (−1 where missing) beside its covariates; and each such row's weights and their squares.
+
+    Survey weights are scaled so that their sum is Kish's effective sample size.
+    """
+    weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight * rows.weight.sum() / (rows.weight**2).sum()
+    table = np.c_[np.nan_to_num(rows.x, nan=-1), rows.covariates]
+    order = np.lexsort([weight, *table.T[::-1]])
+    table = table[order]
     # Each incomplete row needs its own imputation.
-    copies = np.where((rows < 0).any(1), counts, 1)
-    return rows.repeat(copies, 0), (counts // copies).repeat(copies)
+    is_new = np.r_[True, (table[1:] != table[:-1]).any(1)] | (table[:, : rows.x.shape[1]] < 0).any(1)
+    starts = np.flatnonzero(is_new)
+    return table[starts], np.add.reduceat(weight[order], starts), np.add.reduceat(weight[order] ** 2, starts)
 
 
 def side_by_side(blocks: list[np.ndarray]) -> np.ndarray:

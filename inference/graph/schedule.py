@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from multistudy.models.arrays import Array
-from multistudy.models.distributions.ising import pair_numbers
+from multistudy.models.distributions.pairwise import pair_numbers
 
 COLD_PERIOD = 6  # sweeps in which an unlikely edge is visited about once
 

@@ -1,4 +1,4 @@
-"""Variational EM for multiple Ising graphs.
+"""Variational EM for multiple graphs, under the plain prior.
 
 The E-step updates a Normal factor for each main effect, and one factor for each edge, over its
 indicators and couplings in all groups. No expectation of this likelihood has a closed form, so each
@@ -26,7 +26,7 @@ from multistudy.inference.graph.likelihoods import Line, NormalPrior, laplace, l
 from multistudy.inference.graph.responses import Responses
 from multistudy.inference.graph.schedule import round_robin
 from multistudy.models.arrays import Array
-from multistudy.models.distributions.ising import all_states
+from multistudy.models.distributions.pairwise import all_states
 from multistudy.models.graph import MultiIsing
 
 
@@ -56,14 +56,17 @@ class MeanField(NamedTuple):
 
 def init(model: MultiIsing, data: Responses) -> MeanField:
     """Independent items, unrelated groups, and a prior of about one edge for each item."""
-    centre = np.asarray(data.centre)
-    groups, items = centre.shape
+    groups, items = data.centre.shape
+    weights = np.asarray(data.counts)[..., None] * (1 if data.missing is None else ~np.asarray(data.missing))
+    counts = np.stack([(weights * (data.z == level)).sum(0) + 0.5 for level in range(data.steps + 1)], axis=1)
+    main = np.zeros((groups, len(data.main_variances(model))))
+    main[:, : data.steps * items] = np.diff(np.log(counts), axis=1).reshape(groups, -1)
     by_edge = np.zeros((groups, len(data.signs)))
     by_pair = np.zeros(groups * (groups - 1) // 2)
     sparsity = np.full(len(data.signs) if model.prior.per_edge else 1, -np.log(items))
     put = jax.device_put
     return MeanField(
-        main=Normals(put(np.log(centre / (1 - centre))), put(np.ones_like(centre))),
+        main=Normals(put(main), put(np.ones_like(main))),
         slab=Normals(put(by_edge), put(by_edge + 1)),
         hyper=Hyperparameters(put(sparsity), put(by_pair), put(np.zeros(()))),
         log_bayes_factor=put(by_edge),
@@ -83,8 +86,8 @@ def e_step(model: MultiIsing, data: Responses, q: MeanField) -> MeanField:
     """Update the main effects' factors, and then the edges', a round at a time."""
     prior = model.prior
     groups, items = data.centre.shape
-    exact = model.is_exact(items)
-    likelihood = likelihood_of(exact, data)
+    likelihood = likelihood_of(model, data)
+    main_variances = jnp.asarray(data.main_variances(model))
     ends = jnp.asarray(np.triu_indices(items, 1))
     log_prior = q.hyper.log_table(groups)
 
@@ -92,7 +95,7 @@ def e_step(model: MultiIsing, data: Responses, q: MeanField) -> MeanField:
         table, q = carry
         line = likelihood.main_line(table, which)
         current = q.main.mean[:, which]
-        factor, log_evidence = _laplace_factor(line, current, current, NormalPrior(0.0, prior.main_variance))
+        factor, log_evidence = _laplace_factor(line, current, current, NormalPrior(0.0, main_variances[which]), 1.0)
         remainder = (log_evidence - line.log_likelihood(factor.mean - current)).sum()
         q = q._replace(main=_store(q.main, which, factor), elbo_remainder=q.elbo_remainder + remainder)
         return (line.table(factor.mean - current), q), None
@@ -101,10 +104,11 @@ def e_step(model: MultiIsing, data: Responses, q: MeanField) -> MeanField:
         table, q = carry
         line = likelihood.edge_line(table, *ends[:, which])
         current = q.probability[:, which] * q.slab.mean[:, which]
-        slab = NormalPrior(q.hyper.slab_mean * data.signs[which], prior.slab_variance)
+        signs = data.signs[which]
+        slab = NormalPrior(q.hyper.slab_mean * signs, prior.slab_variance * signs**2)
 
         # Each group's evidence for the edge, and then the indicators' joint factor.
-        factor, if_present = _laplace_factor(line, current, q.slab.mean[:, which], slab)
+        factor, if_present = _laplace_factor(line, current, q.slab.mean[:, which], slab, abs(signs))
         if_absent = line.log_likelihood(-current)
         scores = pattern_scores(log_prior[which] if prior.per_edge else log_prior, if_present - if_absent)
         probability = (jax.nn.softmax(scores) @ all_states(groups)).T
@@ -121,13 +125,15 @@ def e_step(model: MultiIsing, data: Responses, q: MeanField) -> MeanField:
 
     carry = likelihood.table(q.main.mean, q.coupling), q._replace(elbo_remainder=jnp.zeros(()))
     carry, _ = jax.lax.scan(update_main, carry, likelihood.main_rounds)
-    (_, q), _ = jax.lax.scan(update_edges, carry, round_robin(items, exact))
+    (_, q), _ = jax.lax.scan(update_edges, carry, round_robin(items, data.is_exact(model)))
     return q
 
 
-def _laplace_factor(line: Line, current: Array, anchor: Array, prior: NormalPrior) -> tuple[Normals, jax.Array]:
+def _laplace_factor(
+    line: Line, current: Array, anchor: Array, prior: NormalPrior, unit: Array | float
+) -> tuple[Normals, jax.Array]:
     """A parameter's Normal factor, and the log of its likelihood averaged over its prior."""
-    mean, precision = laplace(line, current, anchor, prior)
+    mean, precision = laplace(line, current, anchor, prior, unit)
     log_evidence = line.log_likelihood(mean - current) + prior.log_prob(mean) + jnp.log(2 * jnp.pi / precision) / 2
     return Normals(mean, precision), log_evidence
 
@@ -159,9 +165,10 @@ def m_step(model: MultiIsing, data: Responses, q: MeanField) -> MeanField:
     mass = np.r_[1 - prior.link_probability, -prior.link_probability * np.diff(np.exp(-prior.link_rate * bounds))]
 
     def update_link(hyper: Hyperparameters, pair: Array) -> tuple[Hyperparameters, jax.Array]:
-        log_weights, moved = weigh_link(prior, hyper, expect, frequencies, pair, jnp.asarray(values))
+        log_weights, sparsity = weigh_link(prior, hyper, expect, frequencies, pair, values)
         weights = jax.nn.softmax(log_weights + np.log(mass))
-        return moved(weights @ values), 1 - weights[0]
+        moved = hyper._replace(sparsity=sparsity @ weights, links=hyper.links.at[pair].set(weights @ values))
+        return moved, 1 - weights[0]
 
     hyper, link_probability = jax.lax.scan(update_link, hyper, jnp.arange(len(hyper.links)))
     return q._replace(hyper=hyper, link_probability=link_probability)

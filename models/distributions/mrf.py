@@ -9,7 +9,7 @@ from multistudy.models.distributions.ising import Ising
 class MRFEdgePrior(Ising):
     """A Markov random field on one edge's indicators in S groups (Peterson, Stingo and Vannucci 2015).
 
-        P(δ) ∝ exp(ν 1'δ + δ'Θδ)
+        P(δ) ∝ exp(ν 1'δ + u'δ + δ'Θδ)
 
     As a latent site it works under NumPyro's `DiscreteHMCGibbs` and `MixedHMC`.
 
@@ -20,6 +20,8 @@ class MRFEdgePrior(Ising):
     links : array (…, S, S)
         Θ, symmetric with a zero diagonal; its upper triangle alone stands for the same matrix. A positive
         entry makes two groups likelier to have the edge together.
+    offsets : array (…, S)
+        u: what each group adds to ν. By default, nothing.
 
     Examples
     --------
@@ -30,7 +32,9 @@ class MRFEdgePrior(Ising):
     0.50 0.81
     """
 
-    def __init__(self, sparsity: ArrayLike, links: ArrayLike, *, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, sparsity: ArrayLike, links: ArrayLike, offsets: ArrayLike = 0.0, *, validate_args: bool | None = None
+    ) -> None:
         links = jnp.asarray(links)
-        main = jnp.asarray(sparsity)[..., None] * jnp.ones(links.shape[-1])
+        main = jnp.asarray(sparsity)[..., None] * jnp.ones(links.shape[-1]) + offsets
         super().__init__(main, 2 * links, validate_args=validate_args)
