@@ -22,7 +22,7 @@ def annotate(result: FactorResult, adata: Any, key: str) -> None:
     names = result.data.variables.map(str)
     scores = prediction.scores()
     loadings = pd.DataFrame(result.scaling.to_units(result.shared.selected).T, names)
-    corrected = pd.DataFrame(result.data.transform.inverse(prediction.corrected()), columns=names)
+    corrected = pd.DataFrame(prediction.in_units(prediction.corrected()), columns=names)
     summary = str(describe(result))
 
     adata.obsm[f"X_{key}"] = scores

@@ -33,8 +33,8 @@ class Model(StrEnum):
 
 
 MODELS = {  # each one's class, and the options that are its own
-    Model.REGRESSION: ("FactorRegression", {"prior", "factors"}),
-    Model.MULTI_STUDY: ("MultiStudyFactors", {"prior", "shared", "specific"}),
+    Model.REGRESSION: ("FactorRegression", {"prior", "factors", "plain", "composition"}),
+    Model.MULTI_STUDY: ("MultiStudyFactors", {"prior", "shared", "specific", "plain", "composition"}),
     Model.ISING: ("MultiIsing", {"likelihood", "linked", "ordinal", "plain"}),
 }
 
@@ -97,10 +97,13 @@ def fit(
     factors: Annotated[int | None, _fitting("factor-regression: the most factors.")] = None,
     shared: Annotated[int | None, _fitting("multi-study-factors: the most shared factors.")] = None,
     specific: Annotated[int | None, _fitting("multi-study-factors: the most factors of one study.")] = None,
+    composition: Annotated[
+        str | None, _fitting("Factor models: differs, to keep the studies' means along the factors; or same.")
+    ] = None,
     likelihood: Annotated[str | None, _fitting("multi-ising: auto, exact or pseudo.")] = None,
     linked: Annotated[bool | None, _fitting("multi-ising: whether groups may be related.")] = None,
     ordinal: Annotated[bool | None, _fitting("multi-ising: whether items may have ordered levels.")] = None,
-    plain: Annotated[bool | None, _fitting("The plain model, with no extension.")] = None,
+    plain: Annotated[bool | None, _fitting("The published model, with none of the default's extensions.")] = None,
     method: Annotated[
         str | None, _fitting("vi (the default), svi, em, gibbs or nuts; multi-ising: gibbs, vi or nuts.")
     ] = None,
@@ -112,7 +115,8 @@ def fit(
 ) -> None:
     """Fit a model to a table, print a summary, and write the results."""
     given = {"prior": prior, "factors": factors, "shared": shared, "specific": specific}
-    given |= {"likelihood": likelihood, "linked": linked, "ordinal": ordinal, "plain": plain}
+    given |= {"likelihood": likelihood, "linked": linked, "ordinal": ordinal}
+    given |= {"plain": plain, "composition": composition}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if foreign := settings.keys() - MODELS[model][1]:
         raise typer.BadParameter(f"{model} takes no --{min(foreign)}.")

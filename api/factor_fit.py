@@ -8,9 +8,11 @@ import pandas as pd
 
 from multistudy.annotate import annotate
 from multistudy.base import Fit, NewRows
+from multistudy.data import DataError
 from multistudy.data.columns import Names
 from multistudy.diagnostics.factor import intervals, summary, tables
-from multistudy.diagnostics.factor.observations import standardised
+from multistudy.diagnostics.factor.correction import ScreenedPrediction
+from multistudy.diagnostics.factor.effects import Contrast, effects_table
 from multistudy.diagnostics.factor.orientation import Factors
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import Prediction, study_means, study_noise
@@ -85,6 +87,59 @@ class FactorFit(Fit):
         return self._by_variable(self._result.coefficients, self.data.design.columns.rename("covariate"))
 
     @property
+    def factor_means(self) -> pd.DataFrame:
+        """Study × shared factor, under `composition="differs"`: the mean scores that correction keeps.
+
+        They average zero over the rows. `intervals("factor_means")` says how well they are known.
+        """
+        if self.model.composition != "differs":
+            raise AttributeError("Studies have their own factor means only under composition='differs'.")
+        return pd.DataFrame(self._result.factor_means, self.data.studies.rename("study"), self._result.shared.names)
+
+    @property
+    def outliers(self) -> pd.DataFrame:
+        """The `id`, `variable` and `score` of each training row or cell that was left out of the fit.
+
+        For a whole row, `variable` is missing and `score` is its noise over the usual. For a cell, `score` is its
+        distance from what the row's other cells predict, in standard deviations. All stay in the corrected data.
+        """
+        safeguards = self._result.safeguards
+        if safeguards is None:
+            raise AttributeError("A plain fit doesn't look for outliers. Fit without plain=True, 'flat' or a preset.")
+        if safeguards.rows is None:
+            raise DataError("For `outliers` you need the training rows, and this fit was saved without them.")
+        return tables.outlier_table(self.data, safeguards.rows.outliers)
+
+    def effects(self, contrast: Contrast = None, probability: float = 0.9) -> pd.DataFrame:
+        """Test each covariate's effect on each variable, allowing for the studies and the factors.
+
+        Use this in place of tests on the corrected data, which overstate the evidence if the design is unbalanced.
+
+        Parameters
+        ----------
+        contrast : str or dict, optional
+            One combination of the columns of `coefficients`, such as "stage[T.3] - stage[T.2]" or
+            {"stage[T.3]": 1, "stage[T.2]": -1}. By default, each term that correction keeps.
+        probability : float
+            What each interval holds.
+
+        Returns
+        -------
+        DataFrame
+            The `variable`, `term`, `estimate`, `sd`, `lower`, `upper` and `q_value`. The q-value is the least false
+            discovery rate, over the variables, at which an effect of that term counts as found.
+
+        Examples
+        --------
+        >>> import multistudy as ms
+        >>> fit = ms.fit(ms.FactorRegression(factors=3), ms.datasets.bladder())
+        >>> table = fit.effects("cancer[T.Cancer] - cancer[T.Normal]")
+        >>> bool((table["q_value"] < 0.05).sum() > 100)
+        True
+        """
+        return effects_table(self._result, contrast, probability)
+
+    @property
     def variance_explained(self) -> pd.DataFrame:
         """Study × source: shares of the variance within each study, over the standardised variables.
 
@@ -114,7 +169,7 @@ class FactorFit(Fit):
 
         Parameters
         ----------
-        name : {"loadings", "specific_loadings", "coefficients", "scores", "means", "noise"}
+        name : {"loadings", "specific_loadings", "coefficients", "scores", "means", "noise", "factor_means"}
             The table.
         probability : float
             What each interval holds.
@@ -150,7 +205,7 @@ class FactorFit(Fit):
     # Rows
 
     def scores(self, new: NewRows = None) -> pd.DataFrame:
-        """The posterior mean of each row's scores on the shared factors.
+        """The posterior mean of each row's scores on the shared factors, corrected to the average study's scale.
 
         Parameters
         ----------
@@ -199,14 +254,15 @@ class FactorFit(Fit):
     def corrected(self, new: NewRows = None) -> pd.DataFrame:
         """The data without their batch effects, as if from one average study or from the data's `reference`.
 
-        Means move to the size-weighted mean, specific factors and the terms in `remove` are taken out, and
-        residuals are rescaled to the pooled noise. The other covariates' effects and the shared factors are kept.
+        Means move to the size-weighted mean, and specific factors and the terms in `remove` are taken out. The other
+        covariates' effects, the shared factors and the residuals are kept, at the average study's scale. A plain fit
+        rescales only the residuals. To test a covariate, use `effects`, not these data.
 
         Parameters
         ----------
         new : DataFrame, AnnData or Studies, optional
             Rows with the training columns; by default, the training rows. A study that the fit never saw
-            gets its own means, noise and specific factors from its rows here, with all else held fixed.
+            gets its own means, scales and specific factors from its rows here, with all else held fixed.
 
         Returns
         -------
@@ -257,7 +313,8 @@ class FactorFit(Fit):
         """
         result = self._result
         result.require_rows("`arguments`")
-        return {"structure": result.posterior.structure} | standardised(result.data, result.scaling).as_arguments()
+        constants = {"structure": result.posterior.structure, "batch_prior": result.posterior.batch_prior}
+        return constants | result.source().whole().as_arguments()
 
     @property
     def guide(self) -> Callable[..., None]:
@@ -266,7 +323,7 @@ class FactorFit(Fit):
         if result.posterior.variational is None:
             raise AttributeError(f"{self.method!r} gives draws or a point estimate. Fit with 'vi' for a guide.")
         result.require_rows("`guide`")
-        return Guide(result.model, result.posterior, standardised(result.data, result.scaling))
+        return Guide(result.model, result.posterior, result.source().whole())
 
     # Labels
 
@@ -300,6 +357,11 @@ class FactorFit(Fit):
         named |= {"noise": self.noise, "variance_explained": self.variance_explained}
         if self.data.design.shape[1]:
             named["coefficients"] = self.coefficients
+            named["effects"] = self.effects().set_index(["variable", "term"])
+        if self._result.safeguards is not None:
+            named["outliers"] = self.outliers.set_index("id")
+        if self.model.composition == "differs":
+            named["factor_means"] = self.factor_means
         if self.model.loading_prior.sparse:
             named["inclusion"] = self.inclusion
         if self.model.ranks[1] != 0:
@@ -309,7 +371,10 @@ class FactorFit(Fit):
     def _row_tables(self, new: NewRows) -> dict[str, pd.DataFrame]:
         prediction = self._predict(new)
         log_density = pd.DataFrame({"log_density": self._result.density_of(prediction)}, prediction.data.index)
-        return self._tables_of(prediction) | {"log_density": log_density}
+        named = self._tables_of(prediction) | {"log_density": log_density}
+        if isinstance(prediction, ScreenedPrediction):
+            named["outliers"] = tables.outlier_table(prediction.data, prediction.screened()[0]).set_index("id")
+        return named
 
     def _tables_of(self, prediction: Prediction) -> dict[str, pd.DataFrame]:
         named = {"scores": self._scores(prediction), "corrected": _cells(prediction, prediction.corrected())}
@@ -320,7 +385,7 @@ class FactorFit(Fit):
 
 def _cells(prediction: Prediction, values: np.ndarray) -> pd.DataFrame:
     data = prediction.data
-    return pd.DataFrame(data.transform.inverse(values), data.index, data.variables, copy=False)
+    return pd.DataFrame(prediction.in_units(values), data.index, data.variables, copy=False)
 
 
 def _specific_scores(prediction: Prediction) -> dict[Hashable, pd.DataFrame]:

@@ -1,4 +1,4 @@
-"""Batch correction on held-out rows, beside ComBat: python benchmarks/batches.py [--ovarian FILE] [--bladder FILE]
+"""Batch correction beside ComBat: python benchmarks/batches.py [--ovarian FILE] [--bladder FILE]
 
 The ovarian table has study, os_days, os_event and then the genes. The bladder table has batch, cancer and the probes.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import folds, ovarian
+from faults import FAULTS, batches
 from rivals import combat, concordance, cox_risk
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -20,11 +21,17 @@ from workloads import bands
 
 import multistudy as ms
 
+MODELS = ms.FactorRegression(), ms.MultiStudyFactors()
 LEARNERS = {
     "linear": make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=500)),
     "neighbours": KNeighborsClassifier(5),
     "forest": RandomForestClassifier(100, class_weight="balanced", random_state=0),
 }
+
+
+def classes(labels: pd.Series) -> pd.Series:
+    """Labels as text that can't be read as numbers, which a forest's class weights would stumble on."""
+    return "class " + labels.astype(str)
 
 
 def held_out(frame: pd.DataFrame, genes: list[str], seed: int) -> list[dict]:
@@ -33,12 +40,14 @@ def held_out(frame: pd.DataFrame, genes: list[str], seed: int) -> list[dict]:
     for k in range(4):
         train, test = frame[fold != k], frame[fold == k]
         fit = ms.fit(ms.FactorRegression(), ms.Studies(train, "study", variables=genes))
-        methods = {"none": lambda rows: rows[genes], "ComBat": combat(train, genes), "ours": fit.corrected}
+        mixed = ms.fit(ms.FactorRegression(composition="differs"), fit.data)
+        methods = {"none": lambda rows: rows[genes], "ComBat": combat(train, genes)}
+        methods |= {"ours": fit.corrected, "ours, differs": mixed.corrected}
         for name, correct in methods.items():
             known, new = correct(train), correct(test)
             known, new = known.fillna(known.mean()), new.fillna(known.mean())
             found = {
-                f"{target}, {kind}": learner.fit(known, train[target].astype(str)).predict(new)
+                f"{target}, {kind}": learner.fit(known, classes(train[target])).predict(new)
                 for target in train.filter(["study", "cancer"])
                 for kind, learner in LEARNERS.items()
             }
@@ -49,9 +58,46 @@ def held_out(frame: pd.DataFrame, genes: list[str], seed: int) -> list[dict]:
     def score(guess: pd.Series) -> float:
         if guess.name == "survival":
             return concordance(frame, guess.to_numpy(), groups)
-        return balanced_accuracy_score(frame[guess.name.split(",")[0]].astype(str), guess)
+        return balanced_accuracy_score(classes(frame[guess.name.split(",")[0]]), guess)
 
     return [{"method": name, **pd.concat(parts).loc[frame.index].apply(score)} for name, parts in guesses.items()]
+
+
+def faulty(fault: str, seed: int) -> dict[str, float]:
+    """Each correction's distance from the clean data, and what the default fit found."""
+    truth = batches(fault, seed)
+    data = ms.Studies(truth.frame, "study")
+    fit = ms.fit(ms.FactorRegression(composition="differs" if fault == "composition" else "same"), data)
+    return {
+        "ComBat": truth.error(combat(truth.frame, list(data.variables))(truth.frame)),
+        "plain": truth.error(ms.fit(ms.FactorRegression(plain=True), data).corrected()),
+        "ours": truth.error(fit.corrected()),
+        "factors": fit.loadings.shape[1],
+        "bad rows": fit.outliers["variable"].isna().sum(),
+        "bad cells": fit.outliers["variable"].notna().sum(),
+    }
+
+
+def what_is_left(frame: pd.DataFrame, genes: list[str]) -> pd.DataFrame:
+    """How alike the batches are after each correction of the complete rows, and how much is changed."""
+    frame = frame.dropna(subset=genes)
+    data = ms.Studies(frame, "study", variables=genes)
+    tables = {"ComBat": combat(frame, genes)(frame)}
+    tables |= {type(model).__name__: ms.fit(model, data).corrected() for model in MODELS}
+
+    def within_batches(table: pd.DataFrame) -> pd.DataFrame:
+        groups = table.groupby(frame["study"])
+        return (table - groups.transform("mean")) / groups.transform("std")
+
+    measures = {
+        name: {
+            "separation": ms.measures.batch_separation(table, frame["study"]),
+            "uneven": ms.measures.uneven_variances(table, frame["study"]),
+            "correlation with the original": within_batches(table).corrwith(within_batches(frame[genes])).mean(),
+        }
+        for name, table in tables.items()
+    }
+    return pd.DataFrame(measures).T
 
 
 def unseen(seed: int) -> dict[str, float]:
@@ -78,9 +124,13 @@ if __name__ == "__main__":
     parser.add_argument("--bladder", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
     chosen = parser.parse_args()
+    seeds = range(100, 100 + chosen.seeds)
+    errors = {fault: pd.DataFrame(faulty(fault, seed) for seed in seeds).mean() for fault in FAULTS}
+    print("Distance from the clean data:", pd.DataFrame(errors).T.round(3).to_string(), sep="\n", flush=True)
     print("What remains of an unseen batch's shift:", pd.DataFrame(map(unseen, range(10))).mean().round(4), sep="\n")
     bladder = pd.read_csv(chosen.bladder) if chosen.bladder else ms.datasets.bladder().to_frame()
     tables = {"bladder": (bladder.rename(columns={"batch": "study"}), list(bladder.select_dtypes("float")))}
     for name, (frame, genes) in (tables | {"ovarian": ovarian(chosen.ovarian)}).items():
+        print(name, what_is_left(frame, genes).round(2).to_string(), sep="\n")
         table = pd.DataFrame([row for seed in range(chosen.seeds) for row in held_out(frame, genes, seed)])
         print(name, table.groupby("method", sort=False).agg(["mean", "sem"]).round(3).to_string(), sep="\n", flush=True)

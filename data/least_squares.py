@@ -31,10 +31,10 @@ class _Sums(NamedTuple):
     informative: np.ndarray  # (n,): 1 for a row with data on a variable that varies
 
 
-def learn_scaling(data: Studies, shard: Shard | None = None) -> Scaling:
+def learn_scaling(data: Studies, shard: Shard | None = None, summary: Summary | None = None) -> Scaling:
     """Read the rows twice, and raise a `DataError` if the studies' means and the effects can't be told apart."""
     shard = shard or Shard()
-    summary = summarise(data, shard)
+    summary = summary or summarise(data, shard)
     counts = summary.counts
     sizes = np.bincount(data.study[summary.has_data], minlength=len(data.studies))
     incomplete = np.flatnonzero((counts < sizes[:, None]).any(0))

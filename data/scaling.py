@@ -28,6 +28,7 @@ class Scaling:
     constant: np.ndarray  # (S, p): whether those are all alike
     informative: np.ndarray  # (n,): whether a row has data on a variable that varies
     looks_unlogged: bool
+    flat: np.ndarray | None = None  # (S, p): variables that say nothing of a study's scale, and count as missing in it
 
     @property
     def modelled(self) -> np.ndarray:
@@ -37,7 +38,13 @@ class Scaling:
     @property
     def identified(self) -> np.ndarray:
         """Which of the modelled variables have data on every study's mean and on every effect."""
-        return np.vstack([self.counts > 0, self.estimable])[:, self.modelled].min(0)
+        return np.vstack([(self.counts > 0) & ~self.flat_in(np.arange(len(self.counts))), self.estimable])[
+            :, self.modelled
+        ].min(0)
+
+    def flat_in(self, study: np.ndarray | int) -> np.ndarray:
+        """Which variables are set aside as flat in one `study`, or in that of each row."""
+        return np.zeros(len(self.scale), bool) if self.flat is None or not self.flat.any() else self.flat[study]
 
     # Rows
 
@@ -57,11 +64,13 @@ class Scaling:
         x = self.baseline(data)
         np.subtract(data.x, x, out=x)
         x /= np.where(self.modelled, self.scale, 1.0)
+        if self.flat is not None and self.flat.any():
+            x[self.flat[data.study]] = np.nan
         return x if self.modelled.all() else x[:, self.modelled]
 
     def log_jacobian(self, data: Studies) -> np.ndarray:
         """What each row's log density gains on the way from the model's scale to the data's own."""
-        counted = ~np.isnan(data.x) & self.modelled
+        counted = ~np.isnan(data.x) & self.modelled & ~self.flat_in(data.study)
         total = -np.einsum("ij,j->i", counted, np.log(np.where(self.modelled, self.scale, 1.0)))
         if data.transform.name:
             total += data.transform.log_derivative(data.x).sum(1, where=counted)
@@ -69,11 +78,11 @@ class Scaling:
 
     # Parameters
 
-    def widen(self, values: np.ndarray) -> np.ndarray:
-        """Values (…, modelled variables) for all the variables, with zeros for the others."""
+    def widen(self, values: np.ndarray, fill: float = 0) -> np.ndarray:
+        """Values (…, modelled variables) for all the variables, with `fill` for the others."""
         if self.modelled.all():
             return values
-        wide = np.zeros((*values.shape[:-1], len(self.scale)), values.dtype)
+        wide = np.full((*values.shape[:-1], len(self.scale)), fill, values.dtype)
         wide[..., self.modelled] = values
         return wide
 
@@ -93,14 +102,19 @@ class Scaling:
         """`coefficients` (…, C, p) in the covariates' and the variables' own units, as the model's effects."""
         return self.to_standard(np.linalg.inv(self.whitening) @ coefficients - self.slope)
 
-    def adjusted_centre(self, coefficients: np.ndarray) -> np.ndarray:
-        """Each study's `centre` (…, S, p), moved by the `coefficients` to the average covariates of all the rows."""
-        return self.centre + (self.covariate_mean - self.covariate_centre) @ coefficients
+    def adjusted_centre(self, coefficients: np.ndarray, gains: np.ndarray | None = None) -> np.ndarray:
+        """Each study's `centre` (…, S, p), moved to the average covariates of all the rows.
+
+        The `coefficients` are multiplied by any `gains` (…, S, modelled variables).
+        """
+        move = (self.covariate_mean - self.covariate_centre) @ coefficients
+        return self.centre + (move if gains is None else move * self.widen(gains, 1.0))
 
     def of_variables(self, columns: np.ndarray) -> "Scaling":
         """The scaling of some of the variables."""
         by_variable = "centre", "slope", "scale", "estimable", "counts", "constant"
-        return replace(self, **{name: getattr(self, name)[..., columns] for name in by_variable})
+        flat = None if self.flat is None else self.flat[:, columns]
+        return replace(self, flat=flat, **{name: getattr(self, name)[..., columns] for name in by_variable})
 
     def with_new_studies(self, data: Studies) -> "Scaling":
         """The scaling with a centre for each study of `data` that comes after the known ones. All else stays."""

@@ -2,8 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from multistudy.inference.factor.search.spectrum import power_step, sketch
+
+NEIGHBOURS = COMPONENTS = 10  # by which mixing is judged
+MOST_ASKED = 5000  # rows whose neighbours are looked at
 
 
 def z_scores(x: np.ndarray) -> np.ndarray:
@@ -31,11 +35,35 @@ def batch_share(z: np.ndarray, study: np.ndarray, covariates: np.ndarray) -> flo
     return max(by_both - explained_by(covariates), 0) / z.size
 
 
-def principal_scores(z: np.ndarray) -> pd.DataFrame:
-    """The first two principal components of z-scores `z`, named with their shares of the variance."""
-    axes = sketch(z, 12, np.random.default_rng(0))
+def uneven_share(z: np.ndarray, study: np.ndarray) -> float:
+    """The share of the variables, with NaN where missing, whose variance differs twofold in the two largest studies."""
+    largest = np.argsort(-np.bincount(study), kind="stable")[:2]
+    variances = pd.DataFrame(z, copy=False).groupby(study).var().loc[largest].dropna(axis=1)
+    return float((variances.max() > 2 * variances.min()).mean())
+
+
+def separation(z: np.ndarray, study: np.ndarray) -> float:
+    """How far each row's nearest neighbours lack rows of other studies: 0 as by chance, and 1 if they have none."""
+    scores, _ = _principal_components(z, COMPONENTS)
+    asked = np.arange(0, len(z), 1 + len(z) // MOST_ASKED)
+    _, nearest = KDTree(scores).query(scores[asked], min(NEIGHBOURS + 1, len(z)))
+    # Among equal rows, a row need not be its own nearest.
+    others = nearest != asked[:, None]
+    from_elsewhere = (study[nearest] != study[asked, None])[others].mean()
+    by_chance = (len(z) - np.bincount(study)[study[asked]]).mean() / (len(z) - 1)
+    return float(1 - from_elsewhere / by_chance)
+
+
+def _principal_components(z: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' scores on the leading components of z-scores `z`, and each component's sum of squares."""
+    axes = sketch(z, number + 10, np.random.default_rng(0))
     for _ in range(6):
         values, axes = power_step(z, axes, np.ones(1))
-    axes = axes[:2] * np.where((axes[:2] ** 3).sum(1, keepdims=True) < 0, -1, 1)
-    names = [f"PC{k + 1} ({value / z.size:.0%})" for k, value in enumerate(values[:2])]
-    return pd.DataFrame(z @ axes.T / np.sqrt(values[:2].clip(1e-12)), columns=names)
+    axes = axes[:number] * np.where((axes[:number] ** 3).sum(1, keepdims=True) < 0, -1, 1)
+    return z @ axes.T / np.sqrt(values[:number].clip(1e-12)), values[:number]
+
+
+def principal_scores(z: np.ndarray) -> pd.DataFrame:
+    """The first two principal components of z-scores `z`, named with their shares of the variance."""
+    scores, squares = _principal_components(z, 2)
+    return pd.DataFrame(scores, columns=[f"PC{k + 1} ({value / z.size:.0%})" for k, value in enumerate(squares)])

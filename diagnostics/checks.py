@@ -93,7 +93,7 @@ def run_checks(result: Result) -> Checks:
     draws = spaced(result.without_new_draws.parameter_draws, REPLICATES)
     simulated = result.simulate(draws, rows, plan.columns, result.options.seed)
     study = pd.Categorical.from_codes(data.study[rows], data.studies)
-    return compare_tables(result.observed[np.ix_(rows, plan.columns)], simulated, study, plan.statistics)
+    return compare_tables(result.sound[np.ix_(rows, plan.columns)], simulated, study, plan.statistics)
 
 
 def compare_tables(

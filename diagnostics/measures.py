@@ -7,9 +7,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from multistudy.diagnostics.batches import batch_share, z_scores
+from multistudy.diagnostics.batches import batch_share, separation, uneven_share, z_scores
 
 __all__ = [
+    "batch_separation",
     "batch_signal",
     "covariance_error",
     "f1",
@@ -18,6 +19,7 @@ __all__ = [
     "retained_signal",
     "rv",
     "support_recovery",
+    "uneven_variances",
 ]
 
 
@@ -207,6 +209,49 @@ def batch_signal(table: ArrayLike, batch: ArrayLike, covariates: ArrayLike | Non
     """
     x = np.asarray(table, float)
     return batch_share(z_scores(x), pd.factorize(np.asarray(batch))[0], _coded(covariates, len(x)))
+
+
+def _batch_codes(batch: ArrayLike) -> np.ndarray:
+    codes, batches = pd.factorize(np.asarray(batch))
+    if len(batches) < 2:
+        raise ValueError("This measure compares batches, and there is only one.")
+    return codes
+
+
+def uneven_variances(table: ArrayLike, batch: ArrayLike) -> float:
+    """The share of the variables whose variance differs more than twofold between the two largest batches.
+
+    Parameters
+    ----------
+    table : array (row, variable)
+        The data, before or after correction.
+    batch : array (row,)
+        Each row's batch. There must be two or more.
+
+    Returns
+    -------
+    float
+        From 0 to 1. For Normal data, chance alone gives about 0.07 with 30 rows a batch, and under 0.01 with 60.
+    """
+    return uneven_share(np.asarray(table, float), _batch_codes(batch))
+
+
+def batch_separation(table: ArrayLike, batch: ArrayLike) -> float:
+    """How poorly the batches mix, by each row's 10 nearest neighbours in the 10 leading principal components.
+
+    Parameters
+    ----------
+    table : array (row, variable)
+        The data, before or after correction.
+    batch : array (row,)
+        Each row's batch. There must be two or more.
+
+    Returns
+    -------
+    float
+        The shortfall of neighbours from other batches: about 0 if they mix as by chance, and 1 if there are none.
+    """
+    return separation(z_scores(np.asarray(table, float)), _batch_codes(batch))
 
 
 def retained_signal(before: ArrayLike, after: ArrayLike, batch: ArrayLike, signal: ArrayLike) -> float:

@@ -169,6 +169,11 @@ class Result(ABC):
         return self.data.x
 
     @property
+    def sound(self) -> np.ndarray:
+        """The `observed` cells without any that the fit set aside as outliers. The checks look at these."""
+        return self.observed
+
+    @property
     def has_rows(self) -> bool:
         """Whether the training rows are in memory."""
         return self.data.in_memory and len(self.data.index) > 0

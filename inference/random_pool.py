@@ -15,6 +15,7 @@ from multistudy.models.arrays import Array
 
 T = TypeVar("T")
 NORMAL, UNIFORM = 0, 1
+GAMMA_TRIES = 13  # so that all fail with a chance below rounding
 
 
 class RandomPool:
@@ -70,3 +71,11 @@ class RandomPool:
         # Given success, what is left of the uniform is uniform again. It lowers a concentration that was raised by 1.
         lowering = jnp.exp(jnp.where(small, (log_uniform - threshold) / concentration, 0.0).clip(-600))
         return d * cube * lowering, log_uniform < threshold
+
+    def wishart_roots(self, freedom: Array, size: int) -> jax.Array:
+        """Lower triangular roots (S, size, size) of standard Wishart draws, by Bartlett's decomposition."""
+        degrees = freedom[:, None] - jnp.arange(size)
+        tries, succeeded = self.gamma(degrees.clip(1) / 2, GAMMA_TRIES, *degrees.shape)
+        chi_squares = 2 * tries.sum(0, where=succeeded & (succeeded.cumsum(0) == 1))
+        below_diagonal = jnp.tril(self.normal(len(degrees), size, size), -1)
+        return (below_diagonal + jnp.sqrt(chi_squares)[:, None] * jnp.eye(size)) * (degrees > 0)[:, None]

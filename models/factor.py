@@ -1,22 +1,22 @@
 """The factor models: one generative program, and the two models that switch its parts on."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import ClassVar
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 
 from multistudy.models.arrays import Array
 from multistudy.models.base import Model
+from multistudy.models.batch_effects import BatchPrior, StudyScales, sample_batch_effects
 from multistudy.models.factor_marginal import observe_marginally
 from multistudy.models.likelihoods import NormalLikelihood
 from multistudy.models.priors.base import Prior, require_hashable
 from multistudy.models.priors.gamma_process import GammaProcessPrior
 from multistudy.models.priors.normal import FlatPrior, NormalPrior
-from multistudy.models.priors.scores import ScorePrior, StandardScores
+from multistudy.models.priors.scores import ScorePrior, StandardScores, StudyScores
 from multistudy.models.priors.spike_slab import SLABS, SpikeSlabPrior
 from multistudy.models.structure import Structure
 
@@ -35,6 +35,9 @@ class FactorModel(Model):
 
         x_i = μ_s + Θ v_i + Φ f_i + Λ_s l_i + e_i      f, l ~ N(0, I)      e_ij ~ N(0, 1/τ_sj)
 
+    That is the plain model. By default each study also has gains and its own variances along the factors, and the
+    studies pool what they know of the noise: see `batch_effects.py`, whose sites then take the place of `precision`.
+
     The programs have these sites, and those of the loadings' prior:
 
     ====================  ===========================  ======================
@@ -51,6 +54,8 @@ class FactorModel(Model):
     """
 
     prior: str | Prior
+    plain: bool = field(default=False, kw_only=True)
+    composition: str = field(default="same", kw_only=True)
 
     noise_prior: ClassVar[tuple[float, float]]  # the shape and rate of each noise precision
 
@@ -63,6 +68,7 @@ class FactorModel(Model):
         observed: Array | None = None,
         weight: Array | None = None,
         offset: Array | None = None,
+        batch_prior: BatchPrior | None = None,
     ) -> None:
         """The generative NumPyro program.
 
@@ -76,6 +82,8 @@ class FactorModel(Model):
             The data, and which cells count. Without `x`, the program simulates it.
         weight, offset : arrays (n,) and (n, p), optional
             How many rows each one stands for, and a known part of the linear predictor.
+        batch_prior : BatchPrior, optional
+            The widths of the batch effects' prior, which a fit learns. By default they are wide.
         """
         # The priors
         p = structure.variables
@@ -83,15 +91,18 @@ class FactorModel(Model):
         effects = self.coefficient_prior.sample_columns("effects", np.arange(covariates.shape[1]), p)
         shared = self.loading_prior.sample_columns("loadings", np.arange(structure.shared), p)
         specific = self.loading_prior.sample_columns("specific_loadings", structure.specific_order, p)
-        noise = self.cell_likelihood.sample_parameters(structure.studies, p)
+        scales = self._sample_scales(structure, covariates.shape[1], batch_prior)
 
         with numpyro.handlers.scale(scale=1.0 if weight is None else weight):
             # The latent variables: each row's scores on the factors that its study has
-            scores = structure.on_all_factors(self.score_prior.sample(structure, study), study)
+            scores = structure.on_all_factors(self._score_prior(scales).sample(structure, study), study)
 
             # The likelihood
-            predictor = means[study] + covariates @ effects + scores @ jnp.vstack([shared, specific])
-            cells = self.cell_likelihood.distribution(predictor if offset is None else predictor + offset, noise, study)
+            predictor = (
+                means[study] + scales.effect_of(covariates, effects, study) + (0.0 if offset is None else offset)
+            )
+            predictor += scales.gain(study) * (scores[:, : len(shared)] @ shared) + scores[:, len(shared) :] @ specific
+            cells = self.cell_likelihood.distribution(predictor, scales.noise, study)
             with numpyro.plate("row", len(study)):
                 numpyro.sample("x", cells.mask(True if observed is None else observed).to_event(1), obs=x)
 
@@ -104,6 +115,7 @@ class FactorModel(Model):
         observed: Array | None = None,
         weight: Array | None = None,
         offset: Array | None = None,
+        batch_prior: BatchPrior | None = None,
     ) -> None:
         """The program with the scores and any spike-and-slab indicators integrated out, which NUTS samples.
 
@@ -114,11 +126,26 @@ class FactorModel(Model):
         effects = self.coefficient_prior.sample_columns("effects", np.arange(covariates.shape[1]), p)
         shared = self.loading_prior.sample_columns("loadings", np.arange(structure.shared), p, marginal=True)
         specific = self.loading_prior.sample_columns("specific_loadings", structure.specific_order, p, marginal=True)
-        noise = self.cell_likelihood.sample_parameters(structure.studies, p)
+        scales = self._sample_scales(structure, covariates.shape[1], batch_prior)
 
-        residuals = x - means[study] - covariates @ effects - (0.0 if offset is None else offset)
+        residuals = (
+            x - means[study] - scales.effect_of(covariates, effects, study) - (0.0 if offset is None else offset)
+        )
+        shared = scales.standard_loadings(shared)
         with numpyro.handlers.scale(scale=1.0 if weight is None else weight):
-            observe_marginally(structure, study, residuals, observed, shared, specific, 1 / noise["precision"])
+            observe_marginally(structure, study, residuals, observed, shared, specific, 1 / scales.noise["precision"])
+
+    def _sample_scales(self, structure: Structure, terms: int, prior: BatchPrior | None) -> StudyScales:
+        """Declare the batch effects or, if the model has none, each study's own noise."""
+        if not self.has_batch_effects(structure.studies):
+            return StudyScales(self.cell_likelihood.sample_parameters(structure.studies, structure.variables))
+        if prior is None:
+            prior = BatchPrior.wide(np.ones(structure.studies), np.zeros((terms, structure.variables)))
+        batch = sample_batch_effects(prior, structure.shared, self.noise_prior)
+        return StudyScales({"precision": numpyro.deterministic("precision", batch.precision)}, batch, prior.slope)
+
+    def _score_prior(self, scales: StudyScales) -> ScorePrior:
+        return StandardScores() if scales.batch is None else StudyScores(scales.batch.score_precision)
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, Prior) and self.prior not in list(NAMED_PRIORS):
@@ -127,6 +154,10 @@ class FactorModel(Model):
         for rank in self.ranks:
             if rank is not None and not (isinstance(rank, Integral) and 0 <= rank <= MAX_FACTORS):
                 raise ValueError(f"A factor count is None or a whole number to {MAX_FACTORS}, not {rank!r}.")
+        if self.composition not in ("same", "differs"):
+            raise ValueError(f"composition must be 'same' or 'differs', not {self.composition!r}.")
+        if self.composition == "differs" and self.is_plain:
+            raise ValueError("composition='differs' can't go with plain=True, the flat prior or a published one.")
 
     @property
     @abstractmethod
@@ -144,14 +175,18 @@ class FactorModel(Model):
         return isinstance(self.loading_prior, FlatPrior)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether every extension is off: by request, or under the flat prior or one with its published constants."""
+        return self.plain or self.flat or self.loading_prior.is_published
+
+    def has_batch_effects(self, studies: int) -> bool:
+        """Whether so many `studies` get gains, their own variances along the factors, and pooled noise."""
+        return studies > 1 and not self.is_plain
+
+    @property
     def coefficient_prior(self) -> Prior:
         """The prior on the study means and the covariates' effects."""
         return FlatPrior() if self.flat else NormalPrior(COEFFICIENT_SCALE)
-
-    @property
-    def score_prior(self) -> ScorePrior:
-        """The prior on each row's scores."""
-        return StandardScores()
 
     @property
     def cell_likelihood(self) -> NormalLikelihood:
@@ -174,6 +209,12 @@ class FactorRegression(FactorModel):
         The prior on the loadings: "mom", "normal", "laplace", "laplace-mom", "mgp", "flat", or an object.
     factors : int, optional
         An upper bound on the number of factors, or the exact number under "flat". None learns it.
+    plain : bool, default False
+        Whether to fit the published model, with no gains, factor variances, pooled noise or handling of outliers.
+        "flat" and the priors' `published` presets imply it.
+    composition : {"same", "differs"}, default "same"
+        Whether the studies sample one population. If they don't, correction keeps each study's means and variances
+        along the shared factors.
 
     Examples
     --------
@@ -214,6 +255,12 @@ class MultiStudyFactors(FactorModel):
         An upper bound on the number of shared factors, or the exact number under "flat". None learns it.
     specific : int, optional
         An upper bound on the number of each study's own factors, or the exact number under "flat". None learns it.
+    plain : bool, default False
+        Whether to fit the published model, with no gains, factor variances, pooled noise or handling of outliers.
+        "flat" and the priors' `published` presets imply it.
+    composition : {"same", "differs"}, default "same"
+        Whether the studies sample one population. If they don't, correction keeps each study's means and variances
+        along the shared factors.
 
     Examples
     --------

@@ -9,6 +9,7 @@ import json
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +91,7 @@ def fitted(name, folder):
     model, method, kind, _ = CASES[name]
     data = graph_data(kind) if name.startswith("graphs") else factor_data(kind, folder)
     with warnings.catch_warnings(action="ignore", category=ms.ConvergenceWarning):
-        return ms.fit(model(), data, method, **SHORT)
+        return ms.fit(model() if name.startswith("graphs") else replace(model(), plain=True), data, method, **SHORT)
 
 
 def graph_results(fit):

@@ -37,7 +37,9 @@ class Design:
         x = np.where((self.layout == "missing") & (rng.random((len(study), 3)) < 0.25), np.nan, 1.0)
         x[:, 0] = np.arange(len(x))  # shows where each row is laid out
         table = Observations(x, study, rng.normal(size=(len(study), 1)))
-        vars(self).update(model=ms.MultiStudyFactors(self.prior), table=table, template=arrange(Source.of(table)))
+        vars(self).update(
+            model=ms.MultiStudyFactors(self.prior, plain=True), table=table, template=arrange(Source.of(table))
+        )
 
     def simulate(self, key, known=None):
         program = handlers.substitute(handlers.seed(self.model.program, key), known or {})

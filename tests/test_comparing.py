@@ -77,8 +77,8 @@ def test_predictions_pair_with_their_draws_and_the_prior_can_be_scaled(name):
 
 def test_the_log_prior_of_the_noise_is_its_gamma_density():
     result = fitted("right")
-    expected = stats.gamma(1, scale=1 / 0.3).logpdf(result.draws["precision"]).sum((2, 3))
-    np.testing.assert_allclose(result.idata["log_prior"]["precision"], expected)
+    expected = stats.gamma(1, scale=1 / 0.3).logpdf(result.draws["variable_precision"]).sum(2)
+    np.testing.assert_allclose(result.idata["log_prior"]["variable_precision"], expected)
     assert {"means", "effects", "loadings_delta", "specific_loadings_delta"} < set(result.idata["log_prior"])
 
 

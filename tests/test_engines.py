@@ -1,5 +1,6 @@
-"""Each hand-written engine, against the NumPyro program."""
+"""Each hand-written engine, against the NumPyro program of the plain model. test_batch_engines.py has the rest."""
 
+from dataclasses import replace
 from functools import cache
 
 import jax
@@ -51,7 +52,7 @@ def cases(names, *more, slow=SLOW):
 @cache
 def fitted(case, method):
     model, work = EM_CASES[case]
-    return ms.fit(model, ms.Studies(work.frame, "study", work.terms), method, tolerance=1e-13)
+    return ms.fit(replace(model, plain=True), ms.Studies(work.frame, "study", work.terms), method, tolerance=1e-13)
 
 
 @pytest.mark.parametrize(("case", "method"), cases(CASES, "vi") + cases(EM_CASES, "em"))
@@ -156,12 +157,12 @@ def test_the_e_step_is_the_dense_normals_under_any_variances_of_the_scores():
     rng = np.random.default_rng(0)
     weights, precision, score_precision = rng.normal(size=(3, 4)), rng.gamma(2, size=4), np.array([0.5, 3.0])
     rows = Rows(rng.normal(size=(1, 4)), np.ones((1, 1)), None)
-    parameters = StudyParameters(weights, 0 * weights, precision, score_precision)
+    parameters = StudyParameters(weights, 0 * weights, precision, np.diag(score_precision))
     found = jax.jit(expected_statistics)(rows, parameters, np.arange(0), np.ones((1, 1), bool))
     covariance = np.linalg.inv(np.diag(score_precision) + weights[1:] * precision @ weights[1:].T)
     mean = covariance @ (weights[1:] * precision) @ (rows.x[0] - weights[0])
     np.testing.assert_allclose(found.gram[1:, 1:], covariance + np.outer(mean, mean))
-    prior = dist.MultivariateNormal(np.zeros(2), np.diag(1 / score_precision))
+    prior = dist.MultivariateNormal(np.zeros(2), np.eye(2))  # the batch effects' own terms make up the difference
     assert found.kl_divergence == pytest.approx(dist.kl_divergence(dist.MultivariateNormal(mean, covariance), prior))
 
 
@@ -171,7 +172,8 @@ def test_svi_reaches_the_optimum_of_vi_in_fewer_passes(gaps):
         gaps, 0
     )
     data = ms.Studies(work.frame, "study", work.terms)
-    full, stochastic = (ms.fit(ms.MultiStudyFactors(), data, m, tolerance=1e-7, batch_size=200) for m in ("vi", "svi"))
+    model = ms.MultiStudyFactors(plain=True)
+    full, stochastic = (ms.fit(model, data, m, tolerance=1e-7, batch_size=200) for m in ("vi", "svi"))
     assert stochastic.converged
     assert stochastic.objective.iloc[-1] == pytest.approx(full.objective.iloc[-1], abs=0.05)
     np.testing.assert_allclose(stochastic.loadings, full.loadings, atol=0.005)

@@ -35,7 +35,7 @@ def test_simulated_rows_have_the_models_mean_and_covariance():
     rows, structure = 20_000, Structure(4, 2, (2, 1))
     study = np.arange(2 * rows) % 2
     keywords = arguments(structure, study, terms=1) | {"offset": np.linspace(-5, 5, 2 * rows)[:, None]}
-    sites = draw(ms.MultiStudyFactors(), keywords)
+    sites = draw(ms.MultiStudyFactors(plain=True), keywords)
     residual = sites["x"] - sites["means"][study] - keywords["covariates"] @ sites["effects"] - keywords["offset"]
     for s in 0, 1:
         white = np.linalg.solve(np.linalg.cholesky(covariance(sites, structure, s)), residual[study == s].T)
@@ -45,7 +45,7 @@ def test_simulated_rows_have_the_models_mean_and_covariance():
 
 @pytest.mark.parametrize("share", [0.7, 1])
 def test_the_marginal_program_has_the_dense_normal_of_the_observed_cells(share):
-    model, structure, study = ms.MultiStudyFactors("mom"), Structure(5, 2, (0, 2)), [0, 1, 1, 0]
+    model, structure, study = ms.MultiStudyFactors("mom", plain=True), Structure(5, 2, (0, 2)), [0, 1, 1, 0]
     sites, observed = draw(model, arguments(structure, study)), np.random.default_rng(0).random((4, 5)) < share
     x = sites.pop("x")
     keywords = arguments(structure, study) | {"x": x, "observed": None if observed.all() else observed}

@@ -100,8 +100,9 @@ def test_dense_loadings_maximise_varimax_from_any_rotation():
 
 
 @pytest.mark.parametrize("prior", ["mom", "mgp"])
-def test_fitted_and_corrected_are_built_from_the_tables(prior):
-    result, study = fitted(prior), FRAME["study"]
+def test_a_plain_fits_fitted_and_corrected_are_built_from_the_tables(prior):
+    result = ms.fit(ms.MultiStudyFactors(prior, plain=True), fitted().data)
+    study = FRAME["study"]
     own = pd.concat(scores @ result.specific_loadings[s].T for s, scores in result.specific_scores().items())
     common = (result.scores() @ result.loadings.T).to_numpy()
     mean = regression(result, FRAME) + common + own.loc[FRAME["id"]].to_numpy()
@@ -147,7 +148,9 @@ def test_density_of_a_logged_cell_integrates_to_one():
     assert "look unlogged" in fit_frame(frame).summary()
     result, grid = fit_frame(frame, transform="log1p"), np.expm1(np.linspace(0, 16, 4001))
     new = pd.DataFrame(np.nan, range(len(grid)), VARIABLES).assign(x0=grid, study="NA", stage="b", v0=0.5)
-    assert np.trapezoid(np.exp(result.log_density(new)), grid) == pytest.approx(1, abs=1e-3)
+    with pytest.warns(UserWarning, match="don't fit"):  # a grid is no sample
+        density = np.exp(result.log_density(new))
+    assert np.trapezoid(density, grid) == pytest.approx(1, abs=1e-3)
     logged = fit_frame(frame.assign(**np.log1p(frame[VARIABLES])))
     np.testing.assert_allclose(np.log1p(result.corrected()), logged.corrected().clip(lower=0), atol=1e-6)
 

@@ -180,7 +180,7 @@ def enumerated(x, prior, size=100_000):
 
 @pytest.mark.parametrize("prior", [ms.SpikeSlabPrior(), pytest.param(WrongSlab(), marks=ci)], ids=["right", "wrong"])
 def test_indicators_match_enumeration_in_numpyros_own_loop(prior, x64):
-    rng, model = np.random.default_rng(1), ms.MultiStudyFactors(prior)
+    rng, model = np.random.default_rng(1), ms.MultiStudyFactors(prior, plain=True)
     x = rng.normal(size=(9, 1)) * [1, 0.7, 0] + rng.normal(0, 0.6, (9, 3))
     rows = arrange(Source.of(Observations(x, np.zeros(9, int), np.zeros((9, 0)))), compress=False)
     start = with_loadings(model, rows.totals, empty_state(rows.totals, np.ones(3)), "loadings", [np.ones((1, 3))])
@@ -230,7 +230,8 @@ def test_gibbs_fit_is_the_same_on_one_core_and_its_tables_are_its_draws(monkeypa
     again = ms.fit(ms.MultiStudyFactors(), DATA, "gibbs")
     np.testing.assert_array_equal(again.draws["loadings"], result.draws["loadings"])
     for name in "loadings", "coefficients", "means":
-        pd.testing.assert_series_equal(result.intervals(name)["mean"], getattr(result, name).stack(), check_names=False)
+        table = getattr(result, name).stack()  # a mean is not quite linear in the gains
+        pd.testing.assert_series_equal(result.intervals(name)["mean"], table, check_names=False, atol=1e-4)
     assert np.corrcoef(result.intervals("scores")["mean"], result.scores().stack())[0, 1] > 0.999
 
     # The corrected draws of vi have the sampler's spread, which its guide falls short of.
@@ -239,17 +240,19 @@ def test_gibbs_fit_is_the_same_on_one_core_and_its_tables_are_its_draws(monkeypa
         ours, exact = (table(fit).eval("upper - lower") for fit in (quick, result))
         assert (ours / exact).mean() == pytest.approx(1, abs=0.05)
 
-    shared, own, noise = (
-        result.idata["posterior"][name].to_numpy() for name in ("loadings", "specific_loadings", "noise")
-    )
-    dense = shared @ shared.mT + own[:, :, 1] @ own[:, :, 1].mT + noise[..., 1, None] * np.eye(16)
+    draws = {name: values.to_numpy() for name, values in result.idata["posterior"].items()}
+    shared = draws["gains"][..., 1, None] * draws["loadings"]
+    own = draws["specific_loadings"][:, :, 1]
+    dense = shared @ draws["factor_covariance"][:, :, 1] @ shared.mT + own @ own.mT
+    dense += draws["noise"][..., 1, None] * np.eye(16)
     table = result.covariance(1, ["x3", "x0"], probability=0.8)
     assert list(table.index) == [("x3", "x3"), ("x3", "x0"), ("x0", "x0")]
     expected = np.quantile(dense[:, :, [3, 3, 0], [3, 0, 0]], [0.1, 0.9], (0, 1))
     np.testing.assert_allclose(table[["lower", "upper"]].T, expected, atol=5e-3)
 
-    row, draw = 200, {name: values.to_numpy()[2, 7] for name, values in result.idata["posterior"].items()}
-    mean = draw["means"][:, 1] + draw["coefficients"] @ (WORK.covariates[row] - WORK.covariates.mean(0))
+    row, draw = 200, {name: values[2, 7] for name, values in draws.items()}
+    effects = draw["coefficients"] * draw["gains"][:, 1:] * draw["effect_scale"][1]
+    mean = draw["means"][:, 1] + effects @ (WORK.covariates[row] - WORK.covariates.mean(0))
     expected = stats.multivariate_normal(mean, dense[2, 7]).logpdf(WORK.x[row])
     likelihood = result.idata["log_likelihood"]["x"].to_numpy()
     assert likelihood[2, 7, row] == pytest.approx(expected)

@@ -14,13 +14,26 @@ from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_means, study_noise
 from multistudy.diagnostics.result import FEATURE
 from multistudy.inference.base import Draws, FitStats
+from multistudy.inference.factor.average_study import PARAMETERS
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.state import BLOCKS, EFFECTS, LOADINGS, MEANS, SHARED, SPECIFIC
+from multistudy.models.batch_effects import DEVIATIONS, BatchPrior
 from multistudy.models.structure import Structure
+from multistudy.storage import safeguards
 from multistudy.storage.groups import Saved
 
 MODELLED = "modelled_feature"
 FIRST_AXIS = {MEANS: "study", EFFECTS: "whitened", SHARED: "column", SPECIFIC: "specific_column", "precision": "study"}
+LEVEL = ("study", "every_feature")
+BATCH_DIMS = {
+    "log_gain": ("study", MODELLED),
+    "log_noise": ("study", MODELLED),
+    "effect_level": LEVEL,
+    "noise_level": LEVEL,
+    "factor_level": LEVEL,
+    "factor_precision": ("study", "column", "other_column"),
+    "variable_precision": (MODELLED,),
+}
 SCALING_DIMS = {
     "covariate_mean": ("covariate",),
     "covariate_centre": ("study", "covariate"),
@@ -32,6 +45,7 @@ SCALING_DIMS = {
     "counts": ("study", FEATURE),
     "constant": ("study", FEATURE),
     "informative": ("row",),
+    "flat": ("study", FEATURE),
 }
 
 
@@ -39,6 +53,8 @@ def to_groups(result: FactorResult, rows: bool) -> dict[str, Dataset]:
     """The groups that describe `result`. `tables` is for other readers, and `load` doesn't need it."""
     coords = result.coords | {MODELLED: result.data.variables[result.modelled]}
     scaling = {field.name: np.asarray(getattr(result.scaling, field.name)) for field in fields(Scaling)}
+    if result.scaling.flat is None:
+        del scaling["flat"]
     if not rows:
         del scaling["informative"]
     groups = {
@@ -48,7 +64,7 @@ def to_groups(result: FactorResult, rows: bool) -> dict[str, Dataset]:
     }
     if result.predictive_posterior is not result.posterior:
         groups["predictive_estimate"] = _posterior_group(_for_prediction(result.predictive_posterior), coords)
-    return groups
+    return groups | safeguards.to_groups(result, coords, rows)
 
 
 def _tables(result: FactorResult) -> dict[str, np.ndarray]:
@@ -64,13 +80,14 @@ def _tables(result: FactorResult) -> dict[str, np.ndarray]:
     }
     if result.model.loading_prior.sparse:
         tables["inclusion"] = scaling.widen(result.shared.inclusion)
-    return {name: values.mT for name, values in tables.items()}
+    by_study = {"factor_means": result.factor_means} if result.model.composition == "differs" else {}
+    return {name: values.mT for name, values in tables.items()} | by_study
 
 
 def _for_prediction(posterior: FactorPosterior) -> FactorPosterior:
     """Without the variational factors that only a guide or a further fit would need."""
     assert posterior.variational is not None
-    estimate = {name: posterior.estimate[name] for name in FIRST_AXIS}
+    estimate = {name: values for name, values in posterior.estimate.items() if name in PARAMETERS}
     return replace(
         posterior, estimate=estimate, variational={"precision_shape": posterior.variational["precision_shape"]}
     )
@@ -91,10 +108,18 @@ def _posterior_group(posterior: FactorPosterior, coords: dict[str, Any]) -> Data
     }
     for part, by_site in parts.items():
         for name, values in by_site.items():
-            first = next(axis for site, axis in FIRST_AXIS.items() if name.startswith(site))
-            second = MODELLED if values.shape[-1] == posterior.structure.variables else "every_feature"
             arrays[f"{part}.{name}"] = values
+            if name.removeprefix("fitted_") in BATCH_DIMS:
+                dims[f"{part}.{name}"] = BATCH_DIMS[name.removeprefix("fitted_")]
+                continue
+            first = next(axis for site, axis in FIRST_AXIS.items() if name.removeprefix("fitted_").startswith(site))
+            second = MODELLED if values.shape[-1] == posterior.structure.variables else "every_feature"
             dims[f"{part}.{name}"] = (first, second)[: values.ndim]
+    if posterior.batch_prior is not None:
+        arrays |= {
+            f"batch_prior.{name}": np.asarray(values) for name, values in posterior.batch_prior._asdict().items()
+        }
+        dims |= {"batch_prior.shares": LEVEL, "batch_prior.slope": ("whitened", MODELLED)}
     group = to_group(arrays, dims, coords, drawn=False)
     group["specific_factors"] = "study", np.array(posterior.structure.specific)
     group.attrs = {
@@ -117,16 +142,17 @@ def from_groups(saved: Saved, stats: FitStats) -> FactorResult:
         parameters = parameter_draws(saved, posterior.structure)
         sample = Sample(attributes["draws_method"], parameters, {}, None if r_hat is None else float(r_hat))
     scaling = _read_scaling(saved)
-    return FactorResult(
+    result = FactorResult(
         saved.model, saved.method, saved.options, saved.data, saved.sizes, posterior, scaling, sample, predictive
     )
+    return safeguards.with_saved(result, saved)
 
 
 def _read_scaling(saved: Saved) -> Scaling:
     arrays: dict[str, Any] = saved.arrays("preprocessing")
     sizes = {"study": len(saved.sizes), FEATURE: len(saved.data.variables)}
     for name, dims in SCALING_DIMS.items():
-        if name not in arrays:  # empty arrays aren't written
+        if name not in arrays and name != "flat":  # empty arrays aren't written
             dtype = bool if name in ("estimable", "informative") else float
             arrays[name] = np.zeros([sizes.get(dim, 0) for dim in dims], dtype)
     arrays["looks_unlogged"] = bool(arrays["looks_unlogged"])
@@ -145,8 +171,14 @@ def _read_posterior(saved: Saved, name: str, stats: FitStats) -> FactorPosterior
         }
         return {block: np.zeros((0, variables)) for block in blocks} | found
 
+    estimate = part("mean", BLOCKS)
+    batch_prior = None
+    if prior := part("batch_prior"):
+        batch_prior = BatchPrior(**part("batch_prior", ("slope",)) | {name: prior[name][()] for name in DEVIATIONS})
+        estimate.setdefault("factor_precision", np.zeros((len(prior["shares"]), 0, 0)))
+
     return FactorPosterior(
-        part("mean", BLOCKS),
+        estimate,
         stats,
         part("variational") or None,
         structure=Structure(variables, int(attributes["shared_factors"]), tuple(arrays["specific_factors"].tolist())),
@@ -156,6 +188,7 @@ def _read_posterior(saved: Saved, name: str, stats: FitStats) -> FactorPosterior
         capacity=(shared_capacity, specific_capacity),
         at_bound=tuple(attributes["at_bound"].split()),
         stuck=bool(attributes["stuck"]),
+        batch_prior=batch_prior,
     )
 
 
@@ -170,4 +203,8 @@ def parameter_draws(saved: Saved, structure: Structure) -> Draws:
         "specific_loadings": np.zeros((*axes, structure.studies, variables, 0)),
         "factor_variance": np.zeros((*axes, 0)),
     }
+    if "gains" in found:
+        empty["factor_covariance"] = np.zeros((*axes, structure.studies, 0, 0))
+    if saved.model.composition == "differs":
+        empty["factor_means"] = np.zeros((*axes, structure.studies, 0))
     return empty | found

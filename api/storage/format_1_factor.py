@@ -53,7 +53,7 @@ def _posterior(prior: Prior, old: dict[str, Any]) -> FactorPosterior:
     """The old blocks were numbered, in the order of `BLOCKS`."""
     old_blocks = dict(zip(BLOCKS, old["state"]["blocks"], strict=True))
     blocks = {name: Block(block["mean"], block["variance"], block["active"], {}) for name, block in old_blocks.items()}
-    state = State(**blocks, precision=old["state"]["precision"])
+    state = State(**blocks, precision=old["state"]["precision"], batch=None, batch_prior=None)
     estimate = {name: in_use(block.mean, block.active) for name, block in blocks.items()}
     inclusion = {name: np.ones_like(estimate[name]) for name in LOADINGS}
     for number, probabilities in old["included"].items():

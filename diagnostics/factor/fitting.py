@@ -14,6 +14,7 @@ from multistudy.data.shapes import MOST_CELLS
 from multistudy.diagnostics.factor.observations import source_of
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_noise
+from multistudy.diagnostics.factor.safeguards import prepare
 from multistudy.diagnostics.result import Result
 from multistudy.inference.compiling import float64
 from multistudy.inference.factor.backend.sharding import device_rows, over_processes
@@ -46,8 +47,10 @@ def fit_factors(
         shard = Shard(range(parts[0].start, parts[-1].stop), over_processes)
 
     with float64():
-        scaling = learn_scaling(data, shard)
-        source = source_of(data, scaling, shard)
+        scaling, safeguards = (
+            (learn_scaling(data, shard), None) if model.is_plain else prepare(data, shard, options.seed)
+        )
+        source = (source_of if safeguards is None else safeguards.source)(data, scaling, shard)
         incomplete = int((source.counts < source.sizes[:, None]).any(0).sum())
         _require_memory(len(data.studies), incomplete, "incomplete variables", MOST_INCOMPLETE_PAIRS)
         if model.flat:
@@ -56,7 +59,12 @@ def fit_factors(
         posterior = ENGINES[method](Problem(model, source, options, first, devices or None))
 
     sizes = data.sizes.to_numpy()
-    result = FactorResult(model, method, options, data, sizes, replace(posterior, draws=None), scaling)
+    result = FactorResult(
+        model, method, options, data, sizes, replace(posterior, draws=None), scaling, safeguards=safeguards
+    )
+    if safeguards is not None and (devices or not data.in_memory):  # such rows may not all be at hand later
+        with float64():
+            result = replace(result, given_calibration=result.screened(data).calibrate(shard))
     if posterior.draws is None or posterior.stats.convergence is None:
         return result
     return replace(result, given_sample=result.sample_of(method, posterior.draws, posterior.stats.convergence.r_hat))

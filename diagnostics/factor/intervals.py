@@ -34,6 +34,8 @@ def intervals(result: FactorResult, name: str, probability: float) -> pd.DataFra
         "means": (variables, data.studies.rename("study")),
         "noise": (variables, data.studies.rename("study")),
     }
+    if result.model.composition == "differs":
+        axes["factor_means"] = (data.studies.rename("study"), result.shared.names)
     if name not in [*axes, "specific_loadings"]:
         raise ValueError(f"name must be {', '.join(map(repr, axes))} or 'specific_loadings', not {name!r}.")
     _require_draws(result)
@@ -67,8 +69,13 @@ def covariance_draws(draws: Draws, study: int | None, variable: int | np.integer
 
     if study is None:
         return products(draws["loadings"])
+    shared = products(draws["loadings"])
+    if "gains" in draws:
+        scaled = draws["factor_covariance"][:, :, study] @ draws["loadings"][:, :, variable, :, None]
+        gains = draws["gains"][..., study]
+        shared = (draws["loadings"][:, :, others] @ scaled)[..., 0] * gains[:, :, others] * gains[:, :, variable, None]
     noise = (others == variable) * draws["noise"][:, :, variable, study, None]
-    return products(draws["loadings"]) + products(draws["specific_loadings"][:, :, study]) + noise
+    return shared + products(draws["specific_loadings"][:, :, study]) + noise
 
 
 def covariance(result: FactorResult, study: Hashable | None, variables: Names, probability: float) -> pd.DataFrame:

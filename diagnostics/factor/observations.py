@@ -27,11 +27,13 @@ def source_of(data: Studies, scaling: Scaling, shard: Shard | None = None) -> So
     return Source(
         read,
         study=np.where(scaling.informative, data.study, -1),
-        counts=scaling.counts[:, scaling.modelled],
+        counts=(scaling.counts * ~scaling.flat_in(np.arange(len(data.studies))))[:, scaling.modelled],
         sizes=np.bincount(data.study[scaling.informative], minlength=len(data.studies)),
         terms=data.design.shape[1],
         part=range(len(data.study)) if shard.rows is None else shard.rows,
         combine=shard.combine,
         streams=not data.in_memory,
         identified=scaling.identified,
+        varies=(~scaling.constant).sum(1) > 0,
+        slope=scaling.to_standard(scaling.slope),
     )

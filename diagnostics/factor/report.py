@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from multistudy.diagnostics.batches import batch_share, principal_scores, z_scores
+from multistudy.diagnostics.batches import batch_share, principal_scores, separation, uneven_share, z_scores
 from multistudy.diagnostics.factor import figures, tables
-from multistudy.diagnostics.factor.intervals import intervals
+from multistudy.diagnostics.factor.effects import effects_table
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.plots import panels
 from multistudy.diagnostics.report.page import Section
+from multistudy.diagnostics.summary import short_list
 
 MOST_STUDIES, MOST_SPECIFIC = 8, 5  # in the heat maps
 MOST_EFFECTS = 15  # in their table
@@ -26,24 +27,46 @@ def _correction(result: FactorResult) -> Iterator[Section]:
     modelled = result.modelled
     if len(result.sizes) < 2 or modelled.sum() < 2:
         return
-    with_data = np.flatnonzero(~np.isnan(result.data.x).all(1))
-    data = result.data.subset(np.random.default_rng(0).permutation(with_data)[: max(MOST_CELLS // len(modelled), 300)])
-    corrected = data.transform.forward(data.transform.inverse(result.predict(data).corrected()))
+    with_data = np.flatnonzero(~np.isnan(result.sound).all(1))
+    shown = np.random.default_rng(0).permutation(with_data)[: max(MOST_CELLS // len(modelled), 300)]
+    # One typo would take over the principal components, so outliers are left out.
+    data = result.data.subset(shown, result.sound[shown])
+    prediction = result.predict(data)
+    corrected = data.transform.forward(prediction.in_units(prediction.corrected()))
     cells = {"Before correction": data.x, "After correction": corrected}
     standardised = {name: z_scores(x[:, modelled & ~np.isnan(x).all(0)]) for name, x in cells.items()}
     kept = data.design.to_numpy()[:, ~data.removed]
-    before, after = (batch_share(z, data.study, kept) for z in standardised.values())
+    measures = {
+        "Variance that lies between the studies' means": [
+            batch_share(z, data.study, kept) for z in standardised.values()
+        ]
+    }
+    if len(set(data.study)) > 1:
+        measures |= {
+            "Variables whose variance differs twofold in the two largest studies": [
+                uneven_share(x[:, modelled], data.study) for x in cells.values()
+            ],
+            "Shortfall of neighbours from other studies": [
+                max(separation(z, data.study), 0) for z in standardised.values()
+            ],
+        }
+    table = pd.DataFrame(measures, ["Before", "After"]).T.map("{:.1%}".format).rename_axis("Measure").reset_index()
 
-    text = (
-        "Each point is a sample, placed by its scores on the first two principal components. Differences between "
-        f"the studies' means make up {before:.1%} of the variance before correction, and {after:.1%} after. "
-    )
+    text = "Each point is a sample, placed by its scores on the first two principal components. "
     if data.terms.keep:
-        text += "The covariates' effects are set aside in those figures, and kept in the corrected data."
-    else:
+        text += "The covariates' effects are kept in the corrected data. "
+    if result.model.composition == "differs":
+        text += "So are the studies' means and variances along the factors, and so they need not mix."
+    elif not data.terms.keep:
         text += "No covariate was given, so any real difference between the studies' samples is removed as well."
     views = {name: principal_scores(z) for name, z in standardised.items()}
     yield Section("Samples before and after correction", text, panels.score_panels(views, figures.usual_colours(data)))
+
+    text = (
+        "Lower is better in each. The first sets the covariates' effects aside. The last looks at each sample's ten "
+        "nearest, and is 0% if the studies mix as by chance. Small studies differ in variance by chance alone."
+    )
+    yield Section("What is left of the batches", text, table=table)
 
 
 def _variance(result: FactorResult) -> Section:
@@ -97,23 +120,24 @@ def _specific(result: FactorResult) -> Iterator[Section]:
 
 
 def _effects(result: FactorResult) -> Iterator[Section]:
-    data = result.data
-    kept = ~data.removed
-    if not kept.any():
+    if result.data.removed.all():
         return
-    # An effect's size is how far it moves its variable, in standard deviations of both.
-    effects = result.coefficients[kept].T
-    scale = np.where(result.modelled, result.scaling.scale, np.inf)
-    sizes = abs(effects) * data.design.std().to_numpy()[kept] / scale[:, None]
-    entries = pd.MultiIndex.from_product([data.variables, data.design.columns[kept]], names=["Variable", "Covariate"])
-    largest = pd.Series(sizes.ravel(), entries).dropna().nlargest(MOST_EFFECTS).index
-    table = pd.Series(effects.ravel(), entries)[largest].map("{:.3g}".format).to_frame("Effect")
-
-    text = "The largest for their variables' spread. An effect is that of one unit, or of a level against the first. "
-    if result.without_new_draws is result and not result.posterior.is_point_estimate:
-        bounds = intervals(result, "coefficients", 0.9).loc[largest, ["lower", "upper"]].to_numpy()
-        table["90% interval"] = ["{:.3g} to {:.3g}".format(*pair) for pair in bounds]
-        text += "The largest of many effects can leave out zero by chance."
-    else:
-        text += "For intervals, fit by 'gibbs', or by 'vi' with a number of `draws`."
-    yield Section("Covariate effects", text, table=table.reset_index())
+    tests = effects_table(result, None, 0.9).dropna()
+    found = (tests["q_value"] < 0.05).groupby(tests["term"], sort=False).sum()
+    strongest = tests.loc[(tests["estimate"] / tests["sd"]).abs().nlargest(MOST_EFFECTS).index]
+    table = pd.DataFrame(
+        {
+            "Variable": strongest["variable"],
+            "Covariate": strongest["term"],
+            "Effect": strongest["estimate"].map("{:.3g}".format),
+            "90% interval": ["{:.3g} to {:.3g}".format(*pair) for pair in strongest[["lower", "upper"]].to_numpy()],
+            "q-value": strongest["q_value"].map("{:.2g}".format),
+        }
+    )
+    counts = short_list(f"{number:,} for {term}" for term, number in found.items())
+    text = (
+        f"Effects found at a false discovery rate of 5%: {counts}. These are the clearest; `effects()` and effects.csv "
+        "have them all. An effect is that of one unit, or of a level against the first. The tests allow for the "
+        "studies and the factors, as tests on the corrected data would not."
+    )
+    yield Section("Covariate effects", text, table=table.reset_index(drop=True))

@@ -1,5 +1,6 @@
 """A fitted factor model, as arrays in the data's units."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,22 +10,30 @@ import numpy as np
 import pandas as pd
 
 from multistudy.data import Studies
+from multistudy.data.census import Shard
 from multistudy.data.scaling import Scaling
 from multistudy.diagnostics.checks import continuous_plan
 from multistudy.diagnostics.factor import draws
+from multistudy.diagnostics.factor.composition import composition_of, draw_factor_means
+from multistudy.diagnostics.factor.correction import ScreenedPrediction
 from multistudy.diagnostics.factor.draws import Sample
-from multistudy.diagnostics.factor.observations import source_of, standardised
+from multistudy.diagnostics.factor.novelty import misfits
+from multistudy.diagnostics.factor.observations import source_of
 from multistudy.diagnostics.factor.orientation import Factors, shared_factors, specific_factors
 from multistudy.diagnostics.factor.rows import Prediction
+from multistudy.diagnostics.factor.safeguards import Safeguards
 from multistudy.diagnostics.result import CONTINUOUS_DENSITY, FEATURE, CheckPlan, Result, RowDraws
 from multistudy.inference import sites
 from multistudy.inference.base import Draws, pooled
 from multistudy.inference.compiling import float64
 from multistudy.inference.factor import predict
+from multistudy.inference.factor.average_study import PARAMETERS, completed
+from multistudy.inference.factor.backend.sources import Source
 from multistudy.inference.factor.continuation import with_spare_columns
 from multistudy.inference.factor.gibbs import short_runs
 from multistudy.inference.factor.posterior import FactorPosterior
-from multistudy.inference.factor.state import BLOCKS, EFFECTS, MEANS
+from multistudy.inference.factor.state import EFFECTS, MEANS
+from multistudy.inference.factor.transport import Calibration
 from multistudy.inference.factor.updates import has_updates
 from multistudy.inference.options import SAMPLERS
 from multistudy.models.factor import FactorModel
@@ -43,6 +52,10 @@ class FactorResult(Result):
         The draws, if a sampler or a file gave them. Otherwise they are made when they are needed.
     given_predictive
         The posterior with spare columns, if a file gave it. Otherwise it is fitted when it is needed.
+    safeguards
+        What the screening of the training data found, unless the model is plain.
+    given_calibration
+        The last step of the correction, if a file or the fit gave it. Otherwise it is found when it is needed.
     """
 
     model: FactorModel
@@ -50,6 +63,8 @@ class FactorResult(Result):
     scaling: Scaling
     given_sample: Sample | None = None
     given_predictive: FactorPosterior | None = None
+    safeguards: Safeguards | None = None
+    given_calibration: Calibration | None = None
 
     # The estimate
 
@@ -73,9 +88,49 @@ class FactorResult(Result):
         """The covariates' effects, (C, p), with NaN where the observed cells can't show one."""
         return np.where(self.scaling.estimable, self.scaling.coefficients(self.posterior.estimate[EFFECTS]), np.nan)
 
+    @property
+    def factor_means(self) -> np.ndarray:
+        """Each study's mean scores, (S, K), as far as the differences between the studies' means imply them."""
+        return composition_of(self.posterior, self.scaling, self.sizes).centred(self.sizes) @ self.shared.rotation.T
+
+    # Rows
+
+    def source(self) -> Source:
+        """The training rows, as the engine had them."""
+        if self.safeguards is None:
+            return source_of(self.data, self.scaling)
+        return self.safeguards.source(self.data, self.scaling)
+
+    @property
+    def sound(self) -> np.ndarray:
+        """The training cells, without the outliers."""
+        if self.safeguards is None or self.safeguards.rows is None:
+            return self.observed
+        return self.safeguards.rows.edits.apply(0, self.observed)
+
+    def read(self, new: Any) -> Studies:
+        """The table `new`, read like the training data, with a warning if it is unlike them; or the training data."""
+        rows = super().read(new)
+        if rows is not self.data and self.safeguards is not None:
+            for message in misfits(self.posterior, self.scaling, self.safeguards.skewness, rows):
+                warnings.warn(message, UserWarning, stacklevel=4)
+        return rows
+
     def predict(self, rows: Studies) -> Prediction:
         """What the fit says about `rows`, which were read like the training data."""
-        return Prediction(self, self.scaling, self.shared, rows)
+        if self.safeguards is None:
+            return Prediction(self, self.scaling, self.shared, rows)
+        return self.screened(rows)
+
+    def screened(self, rows: Studies) -> ScreenedPrediction:
+        """The `predict` of a fit that isn't plain."""
+        assert self.safeguards is not None
+        return ScreenedPrediction(self, self.scaling, self.shared, rows, self.safeguards, lambda: self.calibration)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """What the corrected training rows would still differ by between the studies."""
+        return self.given_calibration or self.screened(self.data).calibrate(Shard())
 
     @cached_property
     def predictive_posterior(self) -> FactorPosterior:
@@ -85,7 +140,7 @@ class FactorResult(Result):
         if self.posterior.variational is None or not self.has_rows or not has_updates(self.model.loading_prior):
             return self.posterior
         with float64():
-            return with_spare_columns(self.model, source_of(self.data, self.scaling), self.posterior, self.options.seed)
+            return with_spare_columns(self.model, self.source(), self.posterior, self.options.seed)
 
     def prepare_prediction(self) -> None:
         """Fit the spare columns."""
@@ -105,11 +160,21 @@ class FactorResult(Result):
     def sample_of(self, method: str, site_draws: Draws, r_hat: float | None = None) -> Sample:
         """Draws of the program's sites, which are aligned with the estimate, as a `Sample`."""
         parameters = draws.to_parameters(site_draws, self.posterior.structure, self.shared, self.specific, self.scaling)
+        if self.model.composition == "differs":
+            parameters["factor_means"] = self._draws_of_factor_means(parameters)
         return Sample(method, parameters, draws.hyperparameters_among(site_draws), r_hat)
+
+    def _draws_of_factor_means(self, parameters: Draws) -> np.ndarray:
+        axes = parameters["noise"].shape[:2]
+        if axes == (1, 1):
+            return self.factor_means[None, None]
+        means, loadings = (self.scaling.to_standard(pooled(parameters[name]).mT) for name in ("means", "loadings"))
+        drawn = draw_factor_means(self.posterior, self.scaling, self.sizes, means, loadings, self.options.seed)
+        return drawn.reshape(*axes, *drawn.shape[1:])
 
     @property
     def _estimate_as_sample(self) -> Sample:
-        one_draw = {name: self.posterior.estimate[name][None, None] for name in (*BLOCKS, "precision")}
+        one_draw = {name: values[None, None] for name, values in self.posterior.estimate.items() if name in PARAMETERS}
         return self.sample_of(draws.ESTIMATE, one_draw)
 
     @cached_property
@@ -121,7 +186,7 @@ class FactorResult(Result):
             return self._estimate_as_sample
         self.require_rows("draws, intervals and `idata`")
         with float64():
-            run = short_runs(self.model, source_of(self.data, self.scaling), self.posterior, self.options)
+            run = short_runs(self.model, self.source(), self.posterior, self.options)
         return self.sample_of(draws.SHORT_RUNS, run.draws, run.convergence.r_hat)
 
     @property
@@ -144,7 +209,7 @@ class FactorResult(Result):
     @property
     def site_draws(self) -> Draws:
         """The draws of the weights and the noise precisions, with the factors in the order of the tables."""
-        return draws.to_sites(self.parameter_draws, self.posterior.structure, self.scaling)
+        return draws.to_sites(self.parameter_draws, self.posterior.structure, self.scaling, self.posterior.batch_prior)
 
     @property
     def draws_method(self) -> str:
@@ -166,7 +231,11 @@ class FactorResult(Result):
     def coords(self) -> dict[str, pd.Index]:
         """The labels along those axes."""
         longest = max((own.names for own in self.specific), key=len)
-        return super().coords | {"factor": self.shared.names, "specific_factor": longest}
+        return super().coords | {
+            "factor": self.shared.names,
+            "other_factor": self.shared.names,
+            "specific_factor": longest,
+        }
 
     def _row_draws(self) -> RowDraws:
         """Each draw gets a draw of the scores. A lone estimate gets their means."""
@@ -175,20 +244,32 @@ class FactorResult(Result):
         rng = np.random.default_rng(self.options.seed)
         log_likelihood = np.empty((np.prod(axes), len(self.data.x)))
         scores = np.empty((*log_likelihood.shape, structure.shared))
-        for part in predict.rows_under_draws(pooled(self.site_draws), structure, standardised(self.data, self.scaling)):
+        prediction = self.predict(self.data)
+        rows, of_bad_cells = prediction.counted()
+        for part in predict.rows_under_draws(pooled(self.site_draws), self.posterior, rows, prediction.tail):
             mean = part.scores.mean
-            drawn = mean if axes == (1, 1) else part.scores.draw(rng.standard_normal(mean.shape))
+            noisiness = self._row_precision[part.positions, None] ** -0.5
+            drawn = mean if axes == (1, 1) else part.scores.draw(noisiness * rng.standard_normal(mean.shape))
+            matrix, shift = prediction.score_map(rows.study[part.positions[0]])
             log_likelihood[part.draws, part.positions] = part.log_likelihood
-            scores[part.draws, part.positions] = drawn[..., : structure.shared]
-        log_likelihood += self.scaling.log_jacobian(self.data)
+            scores[part.draws, part.positions] = drawn[..., : structure.shared] @ matrix + shift
+        log_likelihood += self.scaling.log_jacobian(self.data) + of_bad_cells
         return RowDraws(log_likelihood.reshape(*axes, -1), {"scores": scores.reshape(*axes, *scores.shape[1:])})
+
+    @cached_property
+    def _row_precision(self) -> np.ndarray:
+        """Each training row's precision, against the others of its study."""
+        if self.safeguards is None or self.safeguards.rows is None:
+            return np.ones(len(self.data.x))
+        return np.where(self.safeguards.rows.used, self.safeguards.rows.weight, 1.0)
 
     def _log_prior(self) -> Draws:
         """That of the means, the effects, the noise, and each column's hyperparameters."""
         if self.sample.method == draws.ESTIMATE:
             return {}
         site_draws = self.site_draws
-        top_level = {name: site_draws[name] for name in (MEANS, EFFECTS, "precision") if site_draws[name].size}
+        noise = "precision" if self.posterior.batch_prior is None else "variable_precision"
+        top_level = {name: site_draws[name] for name in (MEANS, EFFECTS, noise) if site_draws[name].size}
         top_level |= self.sample.hyperparameters
         program = self._program_without_rows()
         with float64():
@@ -198,49 +279,54 @@ class FactorResult(Result):
 
     # Simulation, by the NumPyro program
 
-    def _program(self, structure: Structure, study: np.ndarray, covariates: np.ndarray) -> sites.BoundProgram:
-        arrays = {"study": study, "covariates": covariates}
+    def _program(
+        self, structure: Structure, study: np.ndarray, covariates: np.ndarray, slope: np.ndarray
+    ) -> sites.BoundProgram:
+        prior = self.posterior.batch_prior
+        arrays = {"study": study, "covariates": covariates, "batch_prior": prior and prior._replace(slope=slope)}
         return sites.BoundProgram(self.model.program, arrays, (("structure", structure),))
 
     def _program_without_rows(self) -> sites.BoundProgram:
         """The parameters don't depend on the rows, so one will do."""
-        return self._program(self.posterior.structure, np.zeros(1, int), np.zeros((1, len(self.scaling.slope))))
+        slope = self.scaling.to_standard(self.scaling.slope)
+        return self._program(self.posterior.structure, np.zeros(1, int), np.zeros((1, len(slope))), slope)
 
     def prior_draws(self, size: int) -> Draws:
         """One chain of `size` independent draws from the program's prior, with the fit's numbers of factors."""
         if self.model.flat:
             raise ValueError("The flat prior is improper, so it has no draws. Pass prior=False.")
-        names = (*BLOCKS, "precision")
         with float64():
-            drawn = sites.predict(self._program_without_rows(), {}, size, names, self.options.seed)
-        none = np.zeros((size, 0, self.posterior.structure.variables))
-        return self.sample_of("prior", {name: drawn.get(name, none)[None] for name in names}).parameters
+            drawn = sites.predict(self._program_without_rows(), {}, size, PARAMETERS, self.options.seed)
+        one_chain = {name: values[None] for name, values in drawn.items()}
+        return self.sample_of("prior", completed(self.model, self.posterior, one_chain)).parameters
 
     def simulate(self, parameters: Draws, rows: np.ndarray, columns: np.ndarray, seed: int) -> Iterator[np.ndarray]:
         """A table like `observed[rows][:, columns]`, with new scores, for each draw of the `parameters`."""
         scaling = self.scaling.of_variables(columns)
         data = self.data.subset(rows, np.empty((len(rows), 0)))
         structure = replace(self.posterior.structure, variables=int(scaling.modelled.sum()))
-        program = self._program(structure, data.study, scaling.covariates(data))
+        program = self._program(structure, data.study, scaling.covariates(data), scaling.to_standard(scaling.slope))
+        noisiness = self._row_precision[rows, None] ** -0.5
         baseline = scaling.baseline(data)
 
         size = len(parameters["noise"])
         batch = int(np.clip(BATCH_CELLS // baseline.size, 1, size))
-        by_variable = {name: values for name, values in parameters.items() if FEATURE in draws.DIMS[name]}
+        where = {name: np.s_[..., columns, :] if FEATURE in draws.DIMS[name] else ... for name in parameters}
         for start, own_seed in zip(
             range(0, size, batch), np.random.SeedSequence(seed).generate_state(size), strict=False
         ):
             chosen = np.arange(start, start + batch).clip(max=size - 1)  # one shape, and so one compile
-            some = {
-                name: np.stack([values[i][..., columns, :] for i in chosen]) for name, values in by_variable.items()
-            }
-            site_draws = {
-                name: values for name, values in draws.to_sites(some, structure, scaling).items() if values.size
-            }
+            some = {name: np.stack([values[i][where[name]] for i in chosen]) for name, values in parameters.items()}
+            site_draws = draws.to_sites(some, structure, scaling, self.posterior.batch_prior)
+            site_draws = {name: values for name, values in site_draws.items() if values.size}
             with float64():
                 tables = sites.predict(program, site_draws, batch, ["x"], int(own_seed))["x"]
-            for table in tables[: size - start]:
-                yield baseline + scaling.to_units(table)
+            for table, means in zip(tables[: size - start], site_draws[MEANS], strict=False):
+                # Each row is as noisy as it was found to be.
+                centre = means[data.study]
+                yield baseline + scaling.to_units(
+                    table if (noisiness == 1).all() else centre + noisiness * (table - centre)
+                )
 
     # Checks and comparisons
 

@@ -27,7 +27,8 @@ from multistudy.models.base import Observations
 def study_means(posterior: FactorPosterior, scaling: Scaling) -> np.ndarray:
     """Each study's means (S, p) in the data's units, with the covariates at their average over all the rows."""
     coefficients = scaling.coefficients(posterior.estimate[EFFECTS])
-    return scaling.adjusted_centre(coefficients) + scaling.to_units(posterior.estimate[MEANS])
+    gains = None if posterior.batch is None else np.asarray(posterior.batch.effect_gain)
+    return scaling.adjusted_centre(coefficients, gains) + scaling.to_units(posterior.estimate[MEANS])
 
 
 def study_noise(posterior: FactorPosterior, scaling: Scaling) -> np.ndarray:
@@ -128,16 +129,37 @@ class Prediction:
         density = np.empty(len(self.data.x))
         for piece in self._pieces():
             fit = self._fit_of(piece.study, posterior)
-            rows = self._observations(piece.data, fit.number)
+            rows = self._rows_of(piece)
             if sampled is not None and fit.posterior is posterior:
-                standard = predict.log_mean_likelihood(sampled, posterior.structure, rows)
+                standard = predict.log_mean_likelihood(sampled, posterior, rows, self.tail)
             else:
-                standard = predict.log_predictive_density(fit.posterior, rows)
+                standard = predict.log_predictive_density(fit.posterior, rows, self.tail)
             density[piece.positions] = standard + self.scaling.log_jacobian(piece.data)
         return density
 
-    def _pieces(self) -> Iterator[Piece]:
-        for start, x in [(0, self.data.x)] if self.data.in_memory else self.data.chunks():
+    def counted(self) -> tuple[Observations, np.ndarray | float]:
+        """The cells that the factors describe, standardised, and what the others add to each row's log density."""
+        return standardised(self.data, self.scaling), 0.0
+
+    def score_map(self, study: int) -> tuple[np.ndarray, np.ndarray]:
+        """What correction multiplies a study's oriented scores by, and then adds to them. Here it changes nothing."""
+        return np.eye(len(self.shared.names)), np.zeros(len(self.shared.names))
+
+    def in_units(self, values: np.ndarray) -> np.ndarray:
+        """Cells on the scale of `data.x`, in the data's own units."""
+        return self.data.transform.inverse(values)
+
+    @property
+    def tail(self) -> float:
+        """The degrees of freedom of the rows' Student-t distribution. Here they are Normal."""
+        return np.inf
+
+    def _rows_of(self, piece: Piece) -> Observations:
+        """The cells that count, with the study numbered as in its fit."""
+        return self._observations(piece.data, piece.study if piece.study < self.posterior.structure.studies else 0)
+
+    def _pieces(self, part: range | None = None) -> Iterator[Piece]:
+        for start, x in [(0, self.data.x)] if self.data.in_memory and part is None else self.data.chunks(part):
             chunk = self.data.subset(slice(start, start + len(x)), x)
             for study, parts in split_by_study(chunk.study, len(chunk.variables)):
                 for positions in parts:
@@ -151,10 +173,13 @@ class Prediction:
             return StudyFit(known, study)
         key = id(known), study
         if key not in self._new_studies:
-            rows = self._observations(self.data.subset(self.data.study == study), 0)
-            with float64():
-                self._new_studies[key] = fit_new_study(self.result.model, rows, known, self.result.options.seed)
+            self._new_studies[key] = self._fit_new(study, known)
         return StudyFit(self._new_studies[key], 0)
+
+    def _fit_new(self, study: int, known: FactorPosterior) -> FactorPosterior:
+        rows = self._observations(self.data.subset(self.data.study == study), 0)
+        with float64():
+            return fit_new_study(self.result.model, rows, known, self.result.options.seed)
 
     def _new_batch(self, study: int, coefficients: np.ndarray) -> tuple[Batch, np.ndarray]:
         """A new study's means and noise, and which variables it has more than one value of."""
@@ -180,7 +205,7 @@ class Prediction:
     def _scores(self, piece: Piece) -> np.ndarray:
         """In the engine's orientation. A variable whose level is unknown says nothing about them."""
         fit = self._fit_of(piece.study, self.posterior)
-        rows = self._observations(piece.data, fit.number)
+        rows = self._rows_of(piece)
         rows.x[:, self._unmeasured(piece.study)[self.scaling.modelled]] = np.nan
         return predict.score_means(fit.posterior, rows)
 

@@ -10,6 +10,7 @@ from multistudy.data.errors import listing
 from multistudy.data.formulas import term_name
 from multistudy.data.notes import scaling_notes
 from multistudy.diagnostics.factor import tables
+from multistudy.diagnostics.factor.batch_summary import batch_facts, batch_notes
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.summary import Description, by_study, data_facts, engine_facts, engine_notes, short_list
 from multistudy.inference.factor.state import SHARED, SPECIFIC
@@ -23,6 +24,7 @@ def describe(result: FactorResult) -> Description:
     notes = [
         *engine_notes(result),
         *_factor_notes(result),
+        *batch_notes(result),
         *result.data.notes,
         *scaling_notes(result.data, result.scaling, int(result.sizes.sum())),
     ]
@@ -44,6 +46,8 @@ def _facts(result: FactorResult) -> dict[str, str]:
         facts["Reference"] = str(data.studies[data.reference])
     if has_specific:
         facts["Specific"] = by_study(data.studies, structure.specific, "factor")
+
+    facts |= batch_facts(result)
 
     shares = tables.overall_variance_explained(result)
     shares = shares.groupby(lambda name: "factors" if name in result.shared.names else name, sort=False).sum()
@@ -81,7 +85,7 @@ def _factor_notes(result: FactorResult) -> Iterator[str]:
     lopsided = _lopsided_factors(result)
     if lopsided:
         yield (
-            f"Some study almost lacks the factors {listing(lopsided)}. Correction keeps them, as if they were "
+            f"Some study almost lacks the factors {listing(lopsided)}. Correction treats them as if they were "
             "shared. The multi-study factor model can set them apart and remove them."
         )
     small = result.data.studies[result.sizes < 5]

@@ -6,10 +6,13 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from multistudy.data import Studies
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_noise
+from multistudy.inference.factor.outliers import Outliers
 from multistudy.inference.factor.posterior import free_parameters
 from multistudy.inference.factor.state import EFFECTS, SPECIFIC
+from multistudy.models.arrays import Array
 
 
 def standardised_loadings(result: FactorResult, study: Hashable | None = None) -> pd.DataFrame:
@@ -22,23 +25,25 @@ def variance_explained(result: FactorResult) -> pd.DataFrame:
     """Study × source: shares of the variance within each study, with all the standardised variables weighted alike."""
     scaling = result.scaling
     posterior = result.posterior
-    counts = scaling.counts[:, scaling.modelled]
+    counts = scaling.counts if result.safeguards is None else result.safeguards.counts
+    counts = (counts * ~scaling.flat_in(np.arange(len(counts))))[:, scaling.modelled]
     observed_share = counts / posterior.gram[:, :1, 0]
     covariates = slice(1, 1 + len(scaling.slope))
     shared = slice(covariates.stop, covariates.stop + posterior.structure.shared)
     specific = slice(shared.stop, None)
 
-    def sum_of_squares(span: slice, weights: np.ndarray) -> np.ndarray:
-        return (posterior.gram[:, span, span] @ weights * weights * observed_share[:, None]).sum((1, 2))
+    batch = posterior.batch
+
+    def sum_of_squares(span: slice, weights: np.ndarray, gain: Array | float = 1.0) -> np.ndarray:
+        return (posterior.gram[:, span, span] @ weights * weights * (observed_share * gain**2)[:, None]).sum((1, 2))
 
     sources = {}
     if len(scaling.slope):
-        sources["covariates"] = sum_of_squares(
-            covariates, scaling.to_standard(scaling.slope) + posterior.estimate[EFFECTS]
-        )
+        effects = scaling.to_standard(scaling.slope) + posterior.estimate[EFFECTS]
+        sources["covariates"] = sum_of_squares(covariates, effects, 1.0 if batch is None else batch.effect_gain)
     rotation = result.shared.rotation
     score_squares = (rotation @ posterior.gram[:, shared, shared] * rotation).sum(2)
-    loading_squares = observed_share @ (result.shared.mean**2).T
+    loading_squares = observed_share * (1.0 if batch is None else batch.gain**2) @ (result.shared.mean**2).T
     sources |= dict(zip(result.shared.names, (score_squares * loading_squares).T, strict=True))
     if result.model.ranks[1] != 0:
         sources["specific"] = sum_of_squares(specific, posterior.structure.by_study(posterior.estimate[SPECIFIC]))
@@ -52,6 +57,14 @@ def variance_explained(result: FactorResult) -> pd.DataFrame:
 def overall_variance_explained(result: FactorResult) -> pd.Series:
     """Each source's share of the variance, averaged over the studies by their sizes."""
     return variance_explained(result).mul(result.sizes / result.sizes.sum(), axis=0).sum()
+
+
+def outlier_table(data: Studies, outliers: Outliers) -> pd.DataFrame:
+    """The `id`, `variable` and `score` of each outlier in `data`: whole rows first, and the worst first."""
+    order = np.lexsort([-abs(outliers.scores), outliers.columns >= 0])
+    rows, columns, scores = (part[order] for part in outliers)
+    variables = pd.Series(data.variables.to_flat_index()[columns], dtype=object).where(columns >= 0)
+    return pd.DataFrame({"id": data.index.to_flat_index()[rows], "variable": variables, "score": scores})
 
 
 def information_criteria(result: FactorResult) -> pd.Series:

@@ -42,12 +42,16 @@ def align(draws: Draws, reference: FactorPosterior, sparse: bool) -> None:
         for chain in range(len(draws[name]) if len(target) else 0):
             loadings = draws[name][chain, :, columns]
             products = target @ loadings.mT
-            if not sparse:
-                loadings[:] = procrustes(products) @ loadings
-                continue
-            order = np.array([linear_sum_assignment(abs(pairs), maximize=True)[1] for pairs in products])
-            loadings[:] = (np.eye(len(target))[order] * np.where(products < 0, -1, 1)) @ loadings
-            if f"{name}_included" in draws:
+            if sparse:
+                order = np.array([linear_sum_assignment(abs(pairs), maximize=True)[1] for pairs in products])
+                rotation = np.eye(len(target))[order] * np.where(products < 0, -1, 1)
+            else:
+                rotation = procrustes(products)
+            loadings[:] = rotation @ loadings
+            if name == SHARED and "factor_precision" in draws:
+                precision = draws["factor_precision"][chain]
+                precision[:] = rotation[:, None] @ precision @ rotation.mT[:, None]
+            if sparse and f"{name}_included" in draws:
                 included = draws[f"{name}_included"][chain, :, columns]
                 included[:] = np.take_along_axis(included, order[..., None], 1)
 

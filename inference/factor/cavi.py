@@ -7,8 +7,15 @@ optimum given the others, so the evidence lower bound never falls:
     ELBO = E log p(x | scores, weights, τ) − KL(scores) − KL(weights, hyperparameters) − KL(τ)
 """
 
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
 from multistudy.inference.compiling import compiled
+from multistudy.inference.conjugate import Gamma
+from multistudy.inference.factor import batch_updates
 from multistudy.inference.factor.backend.rows import backend_for
+from multistudy.inference.factor.batch_prior import OwnEstimates
 from multistudy.inference.factor.engine import BlockFit, Engine, Step
 from multistudy.inference.factor.m_step import residual_squares, update_weights
 from multistudy.inference.factor.parameter_expansion import expand
@@ -19,10 +26,12 @@ from multistudy.inference.factor.state import State
 from multistudy.inference.factor.statistics import SufficientStats, Totals
 from multistudy.inference.factor.updates import Column, NaturalParameters, noise
 from multistudy.inference.factor.updates.base import Conditional
+from multistudy.inference.factor.updates.deviations import newton_step
 from multistudy.models.arrays import Array
 from multistudy.models.factor import FactorModel
 
 TOLERANCE = 3e-6  # the gain per iteration and parameter at which it stops
+KNOWN = 1e6  # the shape of a Gamma factor that stands for a fixed value
 
 
 class CAVI(Engine):
@@ -48,24 +57,66 @@ def update_factors(
 ) -> Step:
     """The factors of the weights, the hyperparameters and the noise; and the ELBO after their update."""
     state, sweeps = update_weights(model, totals, statistics, before, fixed, _optimal_factor)
-    squares = residual_squares(totals, statistics, state)
-    precision = noise.update_precision(model.cell_likelihood, totals.counts, squares)
-    state = state._replace(precision=precision.mean)
+    if state.batch is None:
+        squares = residual_squares(totals, statistics, state)
+        precision = noise.update_precision(model.cell_likelihood, totals.counts, squares)
+        divergence = noise.precision_divergence(model.cell_likelihood, precision)
+        scales = _Scales(state._replace(precision=precision.mean), precision, squares, divergence)
+    else:
+        scales = _update_batch_effects(model, fixed, totals, statistics, state)
 
     elbo = (
-        noise.expected_log_likelihood(precision, totals.counts, squares)
-        - noise.precision_divergence(model.cell_likelihood, precision)
+        noise.expected_log_likelihood(scales.precision, totals.counts, scales.residual_squares)
+        - scales.kl_divergence
         - statistics.kl_divergence
         - sum(sweep.kl_divergence.sum() for sweep in sweeps.values())
     )
-    accelerated = expand(model, totals, statistics, before, state, sweeps, step_size)
-    return Step(elbo, state, accelerated, BlockFit.of(sweeps), precision)
+    accelerated = expand(model, totals, statistics, before, scales.state, sweeps, step_size)
+    return Step(elbo, scales.state, accelerated, BlockFit.of(sweeps), scales.precision, scales.own_estimates)
+
+
+class _Scales(NamedTuple):
+    """The outcome of the update of the noise, and of any batch effects."""
+
+    state: State
+    precision: Gamma  # (S, p)
+    residual_squares: Array
+    kl_divergence: Array | float
+    own_estimates: OwnEstimates | None = None
+
+
+def _update_batch_effects(
+    model: FactorModel, fixed: tuple[str, ...], totals: Totals, statistics: SufficientStats, state: State
+) -> _Scales:
+    """The gains, noise ratios and levels are point estimates. Ω has a Wishart factor, and τ a Gamma one."""
+    prior = state.batch_prior
+    assert state.batch is not None and prior is not None
+    sums = batch_updates.signal_sums(totals, statistics, state)
+    own_estimates = OwnEstimates.of(totals, sums, state.batch)
+
+    batch = state.batch
+    divergence: Array | float = 0.0
+    if state.loadings.width:
+        batch, wishart = batch_updates.update_factor_levels(newton_step, totals, statistics, state)
+        batch = batch._replace(factor_precision=wishart.mean)
+        divergence -= wishart.log_evidence
+    batch, squares = batch_updates.update_gains(newton_step, totals, sums, batch, prior)
+    batch = batch_updates.update_noise_ratios(newton_step, totals, squares, batch, prior)
+    divergence -= batch_updates.log_prior_of_deviations(batch, prior)
+
+    precision = Gamma(jnp.array(KNOWN), KNOWN / batch.variable_precision)
+    if not fixed:  # τ is common to the studies
+        precision = noise.update_precision(model.cell_likelihood, *batch_updates.pooled_sums(totals, squares, batch))
+        divergence += noise.precision_divergence(model.cell_likelihood, precision)
+    batch = batch._replace(variable_precision=precision.mean)
+    in_each_study = batch_updates.in_each_study(precision, batch)
+    return _Scales(state.with_batch(batch), in_each_study, squares, divergence, own_estimates)
 
 
 def fit(problem: Problem) -> FactorPosterior:
     """Search for the numbers of factors by the ELBO, and then iterate to convergence."""
     engine = CAVI(problem.model, backend_for(problem.source, problem.options.seed, problem.devices))
     search = RankSearch.begin(engine, problem.options)
-    state = search.find_ranks(problem.start)
+    state = search.find_ranks(problem)
     best = search.fit_and_prune(state, tolerance=problem.options.tolerance or TOLERANCE)
     return search.finalize(best, variational=True)

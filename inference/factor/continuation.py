@@ -8,14 +8,16 @@ import numpy as np
 from multistudy.inference.factor.backend.padding import empty_state, to_state
 from multistudy.inference.factor.backend.rows import local_backend
 from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.factor.batch_prior import with_batch_effects
 from multistudy.inference.factor.cavi import CAVI, TOLERANCE
 from multistudy.inference.factor.em import EM
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.search.moves import Limits, limits_of
 from multistudy.inference.factor.search.rank_search import RankSearch
-from multistudy.inference.factor.state import COMMON, SHARED, SPECIFIC
+from multistudy.inference.factor.state import COMMON, SHARED, SPECIFIC, State
 from multistudy.inference.options import Options
 from multistudy.models.base import Observations
+from multistudy.models.batch_effects import BatchPrior
 from multistudy.models.factor import FactorModel
 
 
@@ -31,8 +33,13 @@ def with_spare_columns(model: FactorModel, source: Source, known: FactorPosterio
     return search.finalize(search.fit_at_fixed_ranks(state, 10 * TOLERANCE), variational=True)
 
 
-def fit_new_study(model: FactorModel, rows: Observations, known: FactorPosterior, seed: int) -> FactorPosterior:
-    """The means, noise and own factors of one further study, with all that the `known` studies share held fixed."""
+def fit_new_study(
+    model: FactorModel, rows: Observations, known: FactorPosterior, seed: int, slope: np.ndarray | None = None
+) -> FactorPosterior:
+    """One further study's own parameters, with all that the `known` studies share held fixed.
+
+    `slope` (C, p) are the covariates' effects that were taken out of the `rows`. With it, the study gets batch effects.
+    """
     room = max(128, 1 << len(rows.x).bit_length())  # so that studies of many sizes compile few passes
     backend = local_backend(Source.of(rows), room=room)
     engine = (EM if model.flat else CAVI)(model, backend, fixed=COMMON)
@@ -48,8 +55,19 @@ def fit_new_study(model: FactorModel, rows: Observations, known: FactorPosterior
     common = to_state(known)
     state = empty_state(backend.totals, np.median(1 / known.estimate["precision"], 0))
     state = state._replace(effects=common.effects, loadings=common.loadings)
+    if slope is not None:
+        state = _with_own_batch_effects(search, state, known, slope)
     state = search.moves.grow(state, SPECIFIC, least)
     best = search.improve(state, [search.moves.add_specific, partial(search.drop_weakest, SPECIFIC)])
-    best = search.fit_and_prune(best.state, tolerance=TOLERANCE / 100)
+    state = best.state if slope is None else search.with_learned_prior(best, shapes=True)
+    best = search.fit_and_prune(state, tolerance=TOLERANCE / 100)
     posterior = search.finalize(best, variational=not known.is_point_estimate)
     return replace(posterior, inclusion=posterior.inclusion | {SHARED: known.inclusion[SHARED]})
+
+
+def _with_own_batch_effects(search: RankSearch, state: State, known: FactorPosterior, slope: np.ndarray) -> State:
+    """The state of a further study, with batch effects that are free of the known studies', under a learned prior."""
+    prior = BatchPrior.wide(np.ones(1), slope)._replace(shares=np.zeros((1, 1)))
+    precision = known.estimate["precision"][0] if known.batch is None else known.batch.variable_precision
+    state = with_batch_effects(state, search.moves.totals, prior, precision)
+    return search.with_learned_prior(search.fit_and_prune(state), shapes=not search.moves.limits[SPECIFIC].most.any())

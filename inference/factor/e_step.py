@@ -6,7 +6,8 @@ Let W hold a study's loadings (Φ, Λ_s), and T = diag(τ_s). Over a row's obser
     mean         P⁻¹ E[W]'T (x − μ_s − Θv)
 
 EM has point values of W, so that is the exact posterior. In VI it is the optimal factor, and the loadings'
-variances add to the diagonal of P. The Gibbs sampler draws from it. `backend/passes.py` runs this over all the rows.
+variances add to the diagonal of P. Batch effects scale W, and put a study's own precision in place of I.
+The Gibbs sampler draws from that distribution. `backend/passes.py` runs this over all the rows.
 """
 
 from typing import NamedTuple
@@ -52,8 +53,9 @@ def infer_scores(rows: Rows, parameters: StudyParameters, incomplete: Array | No
 
     # E[W'T (μ, Θ, W)] plus the prior's precision. Its last columns are P.
     diagonal = np.eye(mean.shape[-2])[known:]
-    on_diagonal = score_precision + (variance[..., known:, :] @ precision[..., None])[..., 0]
-    products = (weighted_loadings @ mean.mT + diagonal * on_diagonal[..., None])[..., None, :, :]
+    prior = diagonal if score_precision is None else score_precision @ diagonal
+    doubt = variance[..., known:, :] @ precision[..., None]
+    products = (weighted_loadings @ mean.mT + diagonal * doubt + prior)[..., None, :, :]
     if rows.observed is not None:
         products = products - _products_of_missing_cells(rows.observed, parameters, known, incomplete)
 
@@ -87,11 +89,10 @@ def expected_statistics(rows: Rows, parameters: StudyParameters, incomplete: Arr
         weight = weight.sum(keepdims=True)
     statistics = sum_over_rows(rows, scores.mean, weight[:, None, None] * scores.covariance, incomplete, used)
 
-    # KL(N(m, P⁻¹) ‖ N(0, D⁻¹)) = (tr D E[zz'] + log det P − log det D − the number of scores) / 2
-    prior_precision = parameters.score_precision * jnp.ones(scores.mean.shape[1])
+    # KL(N(m, P⁻¹) ‖ N(0, I)) = (tr E[zz'] + log det P − the number of scores) / 2
     squares = statistics.gram.diagonal()[rows.design.shape[1] :]
-    of_each_row = scores.log_det_precision - (jnp.log(prior_precision) + 1).sum()
-    return statistics._replace(kl_divergence=(prior_precision @ squares + weight @ of_each_row) / 2)
+    of_each_row = scores.log_det_precision - len(squares)
+    return statistics._replace(kl_divergence=(squares.sum() + weight @ of_each_row) / 2)
 
 
 def sum_over_rows(rows: Rows, scores: Array, covariance: Array, incomplete: Array, used: Array) -> SufficientStats:

@@ -4,6 +4,9 @@ The E-step takes the exact posterior of the scores. The M-step maximises the exp
 column of weights at a time, then over their hyperparameters, and then over the noise. The objective is the
 log density of the marginal program, in unconstrained coordinates, and it never falls. So the result is the
 posterior mode or, under the flat prior, the maximum likelihood estimate.
+
+Batch effects stay at their variational estimates: at the joint mode, the factors' variances would grow at the
+expense of the loadings. The objective is then the log density given them.
 """
 
 from dataclasses import replace
@@ -13,6 +16,7 @@ import numpy as np
 
 from multistudy.inference.compiling import compiled
 from multistudy.inference.conjugate import GammaPoint
+from multistudy.inference.factor import batch_updates
 from multistudy.inference.factor.backend.rows import backend_for
 from multistudy.inference.factor.cavi import CAVI
 from multistudy.inference.factor.engine import BlockFit, Engine, Step
@@ -54,16 +58,24 @@ def m_step(
 ) -> Step:
     """New weights, hyperparameters and noise precisions; and the log density at the values `before`."""
     state, sweeps = update_weights(model, totals, statistics, before, fixed, _mode, read_hyper=at_means)
-    precision = noise.update_precision(
-        model.cell_likelihood, totals.counts, residual_squares(totals, statistics, state)
-    )
-    state = state._replace(precision=precision.mean)
+    likelihood = model.cell_likelihood
+    squares = residual_squares(totals, statistics, state)
+    precision_before = GammaPoint(before.precision, jnp.ones(()))
+    if state.batch is None:
+        precision = noise.update_precision(likelihood, totals.counts, squares)
+        state = state._replace(precision=precision.mean)
+        log_prior = -noise.precision_divergence(likelihood, precision_before)
+    else:
+        pooled = noise.update_precision(likelihood, *batch_updates.pooled_sums(totals, squares, state.batch))
+        precision = batch_updates.in_each_study(pooled, state.batch)
+        log_prior = batch_updates.log_score_ratio(totals, statistics, before)
+        log_prior -= noise.precision_divergence(likelihood, GammaPoint(state.batch.variable_precision, jnp.ones(())))
+        state = state.with_batch(state.batch._replace(variable_precision=pooled.mean))
 
     # Straight after the E-step, EM's lower bound equals the log density.
-    precision_before = GammaPoint(before.precision, jnp.ones(()))
     log_density = (
         noise.expected_log_likelihood(precision_before, totals.counts, residual_squares(totals, statistics, before))
-        - noise.precision_divergence(model.cell_likelihood, precision_before)
+        + log_prior
         - statistics.kl_divergence
         - sum(sweep.kl_divergence.sum() for sweep in sweeps.values())
     )
@@ -79,11 +91,13 @@ def fit(problem: Problem) -> FactorPosterior:
     """
     engine = EM(problem.model, backend_for(problem.source, problem.options.seed, problem.devices))
     search = RankSearch.begin(engine, problem.options)
-    if problem.model.flat or problem.start:
-        state = search.find_ranks(problem.start)
+    variational_search = replace(search, engine=CAVI(engine.model, engine.backend))
+    if problem.batch_prior is not None:
+        state = _point_estimate(variational_search.fit_and_prune(variational_search.find_ranks(problem)).step)
+    elif problem.model.flat or problem.start:
+        state = search.find_ranks(problem)
     else:
-        variational_search = replace(search, engine=CAVI(engine.model, engine.backend))
-        state = _point_estimate(variational_search.run().step)
+        state = _point_estimate(variational_search.run(search.moves.spectral_start(None)).step)
     least_worth = 0.0 if problem.model.flat else -np.inf
     best = search.fit_and_prune(state, tolerance=problem.options.tolerance or TOLERANCE, least_worth=least_worth)
     return search.finalize(best, variational=False)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from multistudy.inference.compiling import compiled
 from multistudy.inference.conjugate import Gamma
 from multistudy.inference.factor.backend.rows import Backend
+from multistudy.inference.factor.batch_prior import OwnEstimates
 from multistudy.inference.factor.m_step import Sweep
 from multistudy.inference.factor.state import State, extrapolate
 from multistudy.inference.factor.statistics import SufficientStats
@@ -38,6 +39,7 @@ class Step(NamedTuple):
     accelerated: State  # that, with parameter expansion
     blocks: dict[str, BlockFit]  # those that were updated
     precision: Gamma
+    own_estimates: OwnEstimates | None = None  # of the batch effects, from which their prior is learned
     origin: Any = None  # the `State` that the E-step used
     statistics: Any = None  # the `SufficientStats` that it gave
 

@@ -1,9 +1,8 @@
 """Parameter expansion for the Gibbs sampler (PX-DA): moves of scores and weights that leave the likelihood alone.
 
 They follow the directions of `parameter_expansion.py`. Each is a generalised Gibbs step: Metropolis along
-the orbit of a group, with its Jacobian (Liu and Sabatti 2000), so the posterior is invariant. All of them
-take the scores' prior to be N(0, I). The scores are drawn afresh in the next sweep, so only their
-sufficient statistics are carried from move to move.
+the orbit of a group, with its Jacobian (Liu and Sabatti 2000), so the posterior is invariant. The scores are
+drawn afresh in the next sweep, so only their sufficient statistics are carried from move to move.
 """
 
 from collections.abc import Callable
@@ -40,13 +39,14 @@ def rescale(
     span = state.spans[name]
     groups = len(block.mean)
     in_spike = block.mean * (1 - included)
-    squares = pool_studies(statistics.gram[:, span, span].diagonal(0, 1, 2), groups)
+    squares = pool_studies(statistics.gram[:, span, span] * state.score_precision_of(name), groups)
+    gain = jnp.broadcast_to(state.gain(name), state.precision.shape)
     rows = pool_studies(totals.sizes, groups)[:, None]
 
     def likelihood_terms(study: Array) -> tuple[Array, Array]:
         """The log-likelihood is quadratic in exp(t) − 1, through the loadings that stay."""
         parameters = state.of_study(study)
-        own = in_spike[study % groups]
+        own = in_spike[study % groups] * gain[study]
         slope = (statistics.residual_cross(totals, study, parameters.mean)[span] * own) @ parameters.precision
         return slope, statistics.fitted_products(totals, study, span, own * jnp.sqrt(parameters.precision))
 
@@ -63,7 +63,7 @@ def rescale(
         hyper = at_means(new.hyper)
         # The hyperparameters' prior is in log coordinates, where the move is a shift and has no Jacobian.
         log_prior = updates.conditional(hyper, new.active).log_prob(new.mean, included)
-        log_prior -= updates.kl_divergence(hyper, new.active) + squares * jnp.exp(2 * t) / 2
+        log_prior -= updates.kl_divergence(hyper, new.active) + jnp.exp(t) * (squares * jnp.exp(t)[:, None]).sum(2) / 2
         total = log_prior + t * (rows - included.sum(2))
         if updates.prior.sparse:
             total += jnp.expm1(t) * (slope - (curvature * jnp.expm1(t)[:, None]).sum(2) / 2)
@@ -112,6 +112,8 @@ def shear(
     conditional = updates.conditional(at_means(block.hyper), block.active)
     normals = pool.normal(width, groups, len(score_places), 1)
     uniforms = pool.uniform(width, groups)
+    level = state.regressor_level(name)
+    score_precision = state.score_precision[:, : len(score_places), : len(score_places)]
 
     def update(k: Array, carried: tuple[jax.Array, jax.Array]) -> tuple[Array, Array]:
         mean, gram = carried
@@ -120,16 +122,19 @@ def shear(
         prior_precision = prior.normal_precision(included[:, k])
         old = mean[:, k]
         parts = [mean if source == name else state.blocks[source].mean for source in sources]
+        parts = [state.as_weights_of(name, source, part) for source, part in zip(sources, parts, strict=True)]
         others = jnp.concat([jnp.broadcast_to(w, (groups, w.shape[1], variables)) for w in parts], axis=1)
-        others *= (score_places != place)[:, None]
+        moved = score_places != place
+        others *= moved[:, None]
 
         # The Normal conditional of e, from the Normal stand-in for the weights' prior and from the scores' prior
-        products = pool_studies(gram[:, place], groups)
+        products = pool_studies(level[..., None] * score_precision @ gram[:, span, place, None], groups)
+        squares = pool_studies((level**2 * gram[:, place, place, None])[..., None] * score_precision, groups)
         weighted = others * prior_precision[:, None]
-        precision = weighted @ others.mT + products[:, place, None, None] * jnp.eye(len(score_places))
+        precision = weighted @ others.mT + jnp.where(moved[:, None] & moved, squares, jnp.eye(len(moved)))
         root = jnp.linalg.cholesky(precision)
-        whitened_mean = solve_triangular(root, weighted @ old[..., None] - products[:, span, None], lower=True)
-        e = solve_triangular(root, whitened_mean + normals[k], trans=1, lower=True)[..., 0] * (score_places != place)
+        whitened_mean = solve_triangular(root, weighted @ old[..., None] - products, lower=True)
+        e = solve_triangular(root, whitened_mean + normals[k], trans=1, lower=True)[..., 0] * moved
         new = old - (e[..., None] * others).sum(1)
 
         def log_prior_over_normal(weights: Array) -> Array:
@@ -137,7 +142,7 @@ def shear(
 
         log_ratio = log_prior_over_normal(new) - log_prior_over_normal(old)
         accepted = (block.active[:, k] & (jnp.log(uniforms[k]) < log_ratio))[:, None]
-        e = jnp.zeros(gram.shape[:2]).at[:, span].set(jnp.where(accepted, e, 0.0))
+        e = jnp.zeros(gram.shape[:2]).at[:, span].set(level * jnp.where(accepted, e, 0.0))
         gram = gram + e[..., None] * gram[:, place, None]
         gram = gram + gram[:, :, place, None] * e[:, None]
         return mean.at[:, k].set(jnp.where(accepted, new, old)), gram
@@ -146,8 +151,11 @@ def shear(
     return state.with_block(name, block._replace(mean=mean)), gram
 
 
-def rotate(pool: RandomPool, updates: PriorUpdates, block: Block, included: Array) -> Block:
-    """Rotate pairs of columns by random angles. The scores' prior is indifferent, so the angles can be large."""
+def rotate(pool: RandomPool, updates: PriorUpdates, block: Block, included: Array) -> tuple[Block, Array]:
+    """Rotate pairs of columns by random angles, and give the whole rotation (G, K, K).
+
+    The scores' prior is indifferent, if any precision that it has is rotated too. So the angles can be large.
+    """
     conditional = updates.conditional(at_means(block.hyper), block.active)
     prior_precision = conditional.normal_precision(included)
     order = jnp.arange(block.width)
@@ -156,8 +164,8 @@ def rotate(pool: RandomPool, updates: PriorUpdates, block: Block, included: Arra
     normals = pool.normal(ROTATIONS, *block.active.shape)
     uniforms = pool.uniform(ROTATIONS, *block.active.shape)
 
-    def rotate_pairs(step: Array, carried: tuple[Array, Array]) -> tuple[Array, Array]:
-        mean, log_prior = carried
+    def rotate_pairs(step: Array, carried: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        mean, log_prior, rotation = carried
         partner = jnp.where(block.active, (first_pairing + step - order) % rank, order)
         of_partner = partial(reordered, order=partner)
 
@@ -167,19 +175,23 @@ def rotate(pool: RandomPool, updates: PriorUpdates, block: Block, included: Arra
         # No rotation of the pair changes this bound on the curvature, so the proposal is symmetric.
         curvature = (abs(prior_precision - of_partner(prior_precision)) * (mean**2 + of_partner(mean) ** 2)).sum(2)
         angle = 3 * one_for_each_pair(normals[step]) * jnp.sign(partner - order) / jnp.sqrt(curvature + 4)
-        rotated = jnp.cos(angle[..., None]) * mean + jnp.sin(angle[..., None]) * of_partner(mean)
-        new_log_prior = conditional.log_prob(rotated, included)
+
+        def rotated(values: Array) -> Array:
+            return jnp.cos(angle[..., None]) * values + jnp.sin(angle[..., None]) * of_partner(values)
+
+        new_log_prior = conditional.log_prob(rotated(mean), included)
         gain = new_log_prior - log_prior
         accepted = jnp.log(one_for_each_pair(uniforms[step])) < gain + of_partner(gain)
-        return jnp.where(accepted[..., None], rotated, mean), jnp.where(accepted, new_log_prior, log_prior)
+        mean, rotation = (jnp.where(accepted[..., None], rotated(values), values) for values in (mean, rotation))
+        return mean, jnp.where(accepted, new_log_prior, log_prior), rotation
 
-    start = block.mean, conditional.log_prob(block.mean, included)
-    mean, _ = jax.lax.fori_loop(0, ROTATIONS, rotate_pairs, start)
-    return block._replace(mean=mean)
+    start = block.mean, conditional.log_prob(block.mean, included), jnp.tile(jnp.eye(block.width), (len(rank), 1, 1))
+    mean, _, rotation = jax.lax.fori_loop(0, ROTATIONS, rotate_pairs, start)
+    return block._replace(mean=mean), rotation
 
 
-def swap(pool: RandomPool, updates: PriorUpdates, block: Block, included: Array) -> tuple[Block, Array]:
-    """Swap two columns. Their places differ a little in prior, and no small step leads from one order to another."""
+def swap(pool: RandomPool, updates: PriorUpdates, block: Block) -> tuple[Block, Array]:
+    """Swap two columns, and give the new order. Their places differ in prior, and no small step changes the order."""
     current = jnp.arange(block.width)
     first, second = (pool.uniform(2, len(block.mean), 1) * block.active.sum(1, keepdims=True)).astype(int)
     proposal = jnp.where(current == first, second, jnp.where(current == second, first, current))
@@ -189,4 +201,4 @@ def swap(pool: RandomPool, updates: PriorUpdates, block: Block, included: Array)
     accepted = pool.accepts(jnp.where(block.active, before - after, 0.0).sum(1))
     order = jnp.where(accepted[:, None], proposal, current)
     block = block._replace(mean=reordered(block.mean, order), hyper=updates.reorder(block.hyper, order))
-    return block, reordered(included, order)
+    return block, order

@@ -6,6 +6,7 @@ It keeps the numbers of factors that VI found.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +15,9 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from multistudy.inference.base import TRUSTED, Convergence, FitStats
 from multistudy.inference.conjugate import Gamma
-from multistudy.inference.factor import cavi, expansion_moves, sampling
+from multistudy.inference.factor import batch_updates, cavi, expansion_moves, sampling
 from multistudy.inference.factor.alignment import align, invariants
+from multistudy.inference.factor.average_study import rescale_sites
 from multistudy.inference.factor.backend.padding import fitted_width, in_use, to_state
 from multistudy.inference.factor.backend.passes import draw_scores
 from multistudy.inference.factor.backend.sources import Source
@@ -23,14 +25,16 @@ from multistudy.inference.factor.backend.tiles import Tiles, arrange
 from multistudy.inference.factor.m_step import residual_squares, sweep_columns
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.problem import Problem
-from multistudy.inference.factor.state import LOADINGS, State, block_updates
+from multistudy.inference.factor.state import LOADINGS, SHARED, State, block_updates
 from multistudy.inference.factor.statistics import SufficientStats, Totals
 from multistudy.inference.factor.updates import Column, NaturalParameters, PriorUpdates, noise
-from multistudy.inference.factor.updates.base import Conditional, at_means
+from multistudy.inference.factor.updates.base import Conditional, at_means, reordered
+from multistudy.inference.factor.updates.deviations import metropolis_step
 from multistudy.inference.mcmc import BLOCK, Run, StoppingRule, draws_to_keep, run_chains, size_of
 from multistudy.inference.options import Options
 from multistudy.inference.random_pool import RandomPool
 from multistudy.models.arrays import Array
+from multistudy.models.batch_effects import BatchEffects
 from multistudy.models.factor import FactorModel
 
 STOPPING_RULE = StoppingRule(warmup=200, fewest=500, most=10_000, target=Convergence(r_hat=1.006, effective_size=1000))
@@ -56,10 +60,13 @@ def sweep(pool: RandomPool, model: FactorModel, rows: Tiles, state: State) -> tu
         state = state.with_block(name, block._replace(mean=columns.mean, hyper=hyper))
         included[name] = columns.inclusion
 
-    # 3. The noise precisions
-    squares = residual_squares(totals, statistics, state)
-    conditional = noise.update_precision(model.cell_likelihood, totals.counts, squares)
-    state = state._replace(precision=conditional.draw(pool, Gamma(state.precision, jnp.ones(()))).mean)
+    # 3. The noise precisions, with any batch effects
+    if state.batch is None:
+        squares = residual_squares(totals, statistics, state)
+        conditional = noise.update_precision(model.cell_likelihood, totals.counts, squares)
+        state = state._replace(precision=conditional.draw(pool, Gamma(state.precision, jnp.ones(()))).mean)
+    else:
+        state = state.with_batch(_draw_batch_effects(pool, model, totals, statistics, state))
 
     # 4. Moves along the directions in which those three steps crawl
     loadings = [name for name in updates if name in LOADINGS]
@@ -71,10 +78,33 @@ def sweep(pool: RandomPool, model: FactorModel, rows: Tiles, state: State) -> tu
     for name in updates:
         state, gram = expansion_moves.shear(pool, updates[name], gram, state, name, included[name])
     for name in loadings:
-        block = expansion_moves.rotate(pool, updates[name], state.blocks[name], included[name])
-        block, included[name] = expansion_moves.swap(pool, updates[name], block, included[name])
+        block, rotation = expansion_moves.rotate(pool, updates[name], state.blocks[name], included[name])
+        block, order = expansion_moves.swap(pool, updates[name], block)
+        included[name] = reordered(included[name], order)
         state = state.with_block(name, block)
+        if name == SHARED and state.batch is not None:
+            rotation = reordered(rotation, order)
+            factor_precision = rotation @ state.batch.factor_precision @ rotation.mT
+            state = state._replace(batch=state.batch._replace(factor_precision=factor_precision))
     return state, included
+
+
+def _draw_batch_effects(
+    pool: RandomPool, model: FactorModel, totals: Totals, statistics: SufficientStats, state: State
+) -> BatchEffects:
+    batch = state.batch
+    prior = state.batch_prior
+    assert batch is not None and prior is not None
+    draw = partial(metropolis_step, pool)
+    if state.loadings.width:
+        batch, wishart = batch_updates.update_factor_levels(draw, totals, statistics, state)
+        batch = batch._replace(factor_precision=wishart.draw(pool))
+    sums = batch_updates.signal_sums(totals, statistics, state)
+    batch, squares = batch_updates.update_gains(draw, totals, sums, batch, prior)
+    batch = batch_updates.update_noise_ratios(draw, totals, squares, batch, prior)
+    conditional = noise.update_precision(model.cell_likelihood, *batch_updates.pooled_sums(totals, squares, batch))
+    current = Gamma(batch.variable_precision, jnp.ones(()))
+    return batch._replace(variable_precision=conditional.draw(pool, current).mean)
 
 
 def _draw_weights(
@@ -96,7 +126,7 @@ class Chain(NamedTuple):
     """The kernel's state."""
 
     state: State  # with no variances
-    draw: dict[str, Any]  # what is recorded: `precision`, and under each block's name its sites (G, K, …)
+    draw: dict[str, Any]  # what is recorded: `precision`, `batch`, and under each block's name its sites (G, K, …)
     key: jax.Array
 
 
@@ -127,7 +157,7 @@ class FactorGibbs(MCMCKernel):
 
     def _chain(self, state: State, included: Included, key: jax.Array) -> Chain:
         """Hyperparameters that are as large as the loadings are not recorded."""
-        draw: dict[str, Any] = {"precision": state.precision}
+        draw: dict[str, Any] = {"precision": state.precision, "batch": state.batch}
         for name, block in state.blocks.items():
             updates = block_updates(self.factor_model, name)
             factors = updates.sites(name, block.hyper) if block.width else {}
@@ -151,7 +181,7 @@ def fit(problem: Problem) -> FactorPosterior:
 def short_runs(model: FactorModel, source: Source, guide: FactorPosterior, options: Options) -> Run:
     """Aligned draws from short runs that start at a variational fit, whose own intervals are too narrow."""
     start = to_state(guide)
-    weights = [block.mean for block in start.blocks.values()]
+    weights = [block.mean for block in start.blocks.values()], start.batch
     bytes_per_draw = options.chains * (size_of(weights) + sampling.row_bytes(guide, len(source.study)))
     affordable = draws_to_keep(8 * bytes_per_draw) // BLOCK * BLOCK
     options = replace(options, draws=options.draws or min(affordable, SHORT_RUN.most))
@@ -177,6 +207,11 @@ def _run(
         result = {"precision": draws["precision"]}
         for name, block in starts[0].blocks.items():
             result |= in_use(draws[name], block.active, axis)
+        if guide.batch_prior is not None:
+            used = slice(structure.shared)
+            result |= draws["batch"]._asdict()
+            result["factor_precision"] = result["factor_precision"][..., used, used]
+            rescale_sites(result, guide.batch_prior.shares, model.loading_prior.sparse)
         return result
 
     run = run_chains(

@@ -8,7 +8,8 @@ With all else held fixed, weight w_kj has the likelihood exp(b w − a w²/2), w
     a = Σ_s τ_sj Σ_i E u_k²
     b = Σ_s τ_sj Σ_i E u_k (x_ij − Σ_{m≠k} u_m w_mj)
 
-summed over the studies that share it. Each engine combines that with the weight's prior in its own way:
+summed over the studies that share it. Where a study has gains, they multiply its u.
+Each engine combines that with the weight's prior in its own way:
 EM takes the mode, VI the optimal factor, and the Gibbs sampler a draw. Those formulas are in `updates/`.
 """
 
@@ -18,7 +19,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from multistudy.inference.factor.state import State, block_updates, pool_studies
+from multistudy.inference.factor.state import EFFECTS, State, block_updates, pool_studies
 from multistudy.inference.factor.statistics import SufficientStats, Totals
 from multistudy.inference.factor.updates import Column, Hyperparameters, NaturalParameters
 from multistudy.inference.factor.updates.base import Conditional
@@ -47,15 +48,21 @@ def sweep_columns(
     block = state.blocks[name]
     spans = state.spans
     groups = len(block.mean)
-    a = pool_studies(state.precision[:, None] * statistics.second_moments(totals)[:, spans[name]], groups)
+    gains = {other: state.gain(other) for other in spans}
+    a = pool_studies(
+        (state.precision * gains[name] ** 2)[:, None] * statistics.second_moments(totals)[:, spans[name]], groups
+    )
 
     def update_column(k: Array, mean: Array) -> tuple[Array, Column]:
         place = spans[name].start + k
         residual = statistics.cross[:, place]
         for other, weights in state.with_block(name, block._replace(mean=mean)).blocks.items():
             if weights.width:
-                residual -= statistics.fitted_cross(totals, place, spans[other], weights.mean)
-        b = pool_studies(state.precision * residual, groups) + a[:, k] * mean[:, k]
+                residual -= gains[other] * statistics.fitted_cross(totals, place, spans[other], weights.mean)
+        if state.batch_prior is not None and totals.terms:
+            slope = state.batch_prior.slope[None]
+            residual -= (gains[EFFECTS] - 1) * statistics.fitted_cross(totals, place, spans[EFFECTS], slope)
+        b = pool_studies(state.precision * gains[name] * residual, groups) + a[:, k] * mean[:, k]
 
         own_prior = jax.tree.map(lambda leaf: leaf[:, k], prior)
         column = update(own_prior, NaturalParameters(a[:, k], b), mean[:, k], k)

@@ -12,11 +12,12 @@ from multistudy.inference import nuts
 from multistudy.inference.base import Draws
 from multistudy.inference.factor import cavi, sampling
 from multistudy.inference.factor.alignment import invariants
+from multistudy.inference.factor.average_study import completed
 from multistudy.inference.factor.backend.compression import sigma_points
 from multistudy.inference.factor.backend.tiles import arrange
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.problem import Problem
-from multistudy.inference.factor.state import BLOCKS, LOADINGS, State
+from multistudy.inference.factor.state import LOADINGS, State
 from multistudy.inference.factor.updates import has_updates
 from multistudy.inference.sites import BoundProgram
 
@@ -31,31 +32,37 @@ def fit(problem: Problem) -> FactorPosterior:
     )
 
     arrays = (sigma_points(source) if source.compressible else source.whole()).as_arguments()
+    arrays["batch_prior"] = guide.batch_prior
     program = BoundProgram(partial(model.marginal_program, guide.structure, arrays.pop("study")), arrays)
-    starts = [_unconstrained(state) for state in sampling.dispersed_starts(guide, problem)]
+    starts = [_unconstrained(state, guide) for state in sampling.dispersed_starts(guide, problem)]
     sampled = nuts.sample(
         program,
         problem.options,
-        monitor=lambda draws: invariants(_with_empty_blocks(draws, guide), guide.structure),
+        monitor=lambda draws: invariants(completed(model, guide, draws), guide.structure),
         starts=starts,
         extra_bytes=sampling.row_bytes(guide, len(source.study)),
     )
     assert sampled.draws is not None
-    draws = _with_empty_blocks(sampled.draws, guide)
+    draws = completed(model, guide, sampled.draws)
     stuck = has_updates(model.loading_prior) and _is_stuck(guide, draws)
     stats = replace(sampled.stats, converged=sampled.stats.converged and not stuck)
     return replace(sampling.summarise(problem, arrange(source), guide, draws, stats), stuck=stuck)
 
 
-def _unconstrained(state: State) -> dict[str, np.ndarray]:
+def _unconstrained(state: State, guide: FactorPosterior) -> dict[str, np.ndarray]:
     weights = {name: np.asarray(block.mean)[block.active] for name, block in state.blocks.items()}
-    return weights | {"precision": np.log(state.precision)}
-
-
-def _with_empty_blocks(draws: Draws, guide: FactorPosterior) -> Draws:
-    """A block with no columns has no site, but the summaries expect an array."""
-    leading = draws["precision"].shape[:-2]
-    return {name: np.zeros((*leading, 0, guide.structure.variables)) for name in BLOCKS} | draws
+    if state.batch is None:
+        return weights | {"precision": np.log(state.precision)}
+    # Ω starts at the identity, whose unconstrained value is zero.
+    factors = guide.structure.shared
+    return (
+        weights
+        | state.batch._asdict()
+        | {
+            "variable_precision": np.log(state.batch.variable_precision),
+            "factor_precision": np.zeros((len(state.precision), factors * (factors + 1) // 2)),
+        }
+    )
 
 
 def _is_stuck(guide: FactorPosterior, draws: Draws) -> bool:

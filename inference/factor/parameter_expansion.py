@@ -3,8 +3,8 @@
 Adding E_mk u_m to score k, and taking E_mk w_k from weight m, leaves the likelihood as it was. So the
 scale and rotation of the factors, their split between shared and specific, and their overlap with the
 covariates are all set by the priors alone, and updates that hold the scores or the weights fixed barely
-move them. This takes one Newton step in the matrix E, for scores whose prior is N(0, I). It is only a
-proposal: the loop keeps it if the objective rises.
+move them. This takes one Newton step in the matrix E. It is only a proposal: the loop keeps it if
+the objective rises.
 """
 
 import jax.numpy as jnp
@@ -30,15 +30,19 @@ def expand(
 ) -> State:
     """`state`, which the `sweeps` made from `before`, with its weights moved by `step_size` times that step."""
     spans = state.spans
-    # The objective has the term −z²/2 for each score from its prior, and more from its loadings' variances.
-    score_penalty = {
-        name: 1 + totals.per_row(state.precision, state.blocks[name].variance)[:, None] for name in LOADINGS
-    }
+    # The objective has the term −z'Pz/2 for each row's scores: from their prior, and from their loadings' variances.
+    score_prior = {name: state.score_precision_of(name) for name in LOADINGS}
+    score_penalty = {}
+    for name in LOADINGS:
+        doubt = totals.per_row(state.precision * state.gain(name) ** 2, state.blocks[name].variance)
+        score_penalty[name] = score_prior[name] + doubt[:, None] * jnp.eye(doubt.shape[1])
     expanded = state
     for name, sweep in sweeps.items():
         block = state.blocks[name]
         groups = len(block.mean)
-        squares = statistics.gram[:, spans[name], spans[name]].diagonal(0, 1, 2)
+        level = state.regressor_level(name)
+        gram = statistics.gram[:, spans[name], spans[name]]
+        squares = level**2 * gram.diagonal(0, 1, 2)
 
         # At the update, the likelihood's gradient balances the prior's. A weight in a spike has no mobility.
         a, b = sweep.likelihood
@@ -49,12 +53,12 @@ def expand(
         shift = jnp.zeros(())
         log_scale = None
         for source in state.exchangeable_with(name):
-            loadings = state.blocks[source].mean
+            loadings = state.as_weights_of(name, source, state.blocks[source].mean)
             penalty = score_penalty[source]
-            products = statistics.gram[:, spans[name], spans[source]]
-            gradient = prior_gradient @ loadings.mT - pool_studies(products * penalty, groups)
+            products = level[..., None] * statistics.gram[:, spans[name], spans[source]]
+            gradient = prior_gradient @ loadings.mT - pool_studies(products @ penalty, groups)
             curvature = (prior_curvature @ (loadings**2).mT).clip(0) + pool_studies(
-                squares[..., None] * penalty, groups
+                squares[..., None] * penalty.diagonal(0, 1, 2)[:, None], groups
             )
             newton_step = gradient / curvature
             if source == name:
@@ -64,9 +68,8 @@ def expand(
                     before.blocks[name].hyper, block.hyper, sweep.columns
                 )
                 fixed_scale_curvature = (prior_gradient * block.mean).sum(2).clip(0)
-                log_scale = _scale_step(
-                    gradient, curvature, pool_studies(squares, groups), rows, change, fixed_scale_curvature
-                )
+                standard_squares = pool_studies((gram * score_prior[name]).sum(2), groups)
+                log_scale = _scale_step(gradient, curvature, standard_squares, rows, change, fixed_scale_curvature)
             shift = shift + (newton_step.clip(-LONGEST, LONGEST) * block.active[..., None]) @ loadings
 
         block = block._replace(mean=block.mean - step_size * mobility.clip(0, 1) * shift)

@@ -8,6 +8,7 @@ from multistudy.inference.base import Posterior
 from multistudy.inference.conjugate import Beta, Gamma
 from multistudy.inference.factor.state import EFFECTS, MEANS, SHARED, SPECIFIC, StudyParameters
 from multistudy.inference.factor.updates import Hyperparameters, NaturalParameters
+from multistudy.models.batch_effects import BatchEffects, BatchPrior
 from multistudy.models.structure import Structure
 
 
@@ -36,6 +37,8 @@ class FactorPosterior(Posterior):
         The blocks of loadings that have as many factors as were allowed.
     stuck
         Whether NUTS failed to cross between the spike and the slab.
+    batch_prior
+        The learned prior of the batch effects, if there are any. Their sites are then in `estimate`.
     """
 
     structure: Structure
@@ -45,6 +48,12 @@ class FactorPosterior(Posterior):
     capacity: tuple[int, int]
     at_bound: tuple[str, ...] = ()
     stuck: bool = False
+    batch_prior: BatchPrior | None = None
+
+    @property
+    def batch(self) -> BatchEffects | None:
+        """The estimates of the batch effects, if there are any."""
+        return BatchEffects.of(self.estimate)
 
     @property
     def is_point_estimate(self) -> bool:
@@ -57,9 +66,17 @@ class FactorPosterior(Posterior):
 
     def of_study(self, study: int) -> StudyParameters:
         """One study's parameters, with only the factors that it has."""
-        mean = stack_weights(self.estimate, self.structure, study)
-        variance = stack_weights(self.variance, self.structure, study)
-        return StudyParameters(mean, variance, self.estimate["precision"][study])
+        return self.study_at(self.estimate, study, stack_weights(self.variance, self.structure, study))
+
+    def study_at(self, sites: dict[str, np.ndarray], study: int, variance: np.ndarray | None = None) -> StudyParameters:
+        """One study's parameters at other values of the `sites`, which may have leading axes of draws."""
+        mean = stack_weights(sites, self.structure, study)
+        variance = np.zeros_like(mean) if variance is None else variance
+        parameters = StudyParameters(mean, variance, sites["precision"][..., study, :])
+        batch = BatchEffects.of(sites)
+        if batch is None or self.batch_prior is None:
+            return parameters
+        return parameters.with_batch_effects(batch.of_study(study), self.batch_prior.slope)
 
     def likelihood(self, name: str) -> NaturalParameters:
         """The likelihood that each weight of a block met in VI's last update."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from multistudy.inference.factor.backend.sources import Source
 from multistudy.inference.options import Options
+from multistudy.models.batch_effects import BatchPrior
 from multistudy.models.factor import FactorModel
 
 
@@ -26,3 +27,13 @@ class Problem(NamedTuple):
     options: Options
     start: Start | None = None
     devices: Sequence[Any] | None = None  # to shard the rows over
+
+    @property
+    def batch_prior(self) -> BatchPrior | None:
+        """The wide prior that the batch effects start under, if the model has any."""
+        source = self.source
+        if not self.model.has_batch_effects(len(source.sizes)):
+            return None
+        return BatchPrior.wide(
+            source.sizes * source.varies, source.slope + np.zeros((source.terms, source.counts.shape[1]))
+        )

@@ -14,6 +14,7 @@ import numpy as np
 
 from multistudy.inference.factor.updates import Hyperparameters, PriorUpdates, updates_for
 from multistudy.models.arrays import Array
+from multistudy.models.batch_effects import DEVIATIONS, BatchEffects, BatchPrior
 from multistudy.models.factor import FactorModel
 from multistudy.models.structure import Structure
 
@@ -30,7 +31,30 @@ class StudyParameters(NamedTuple):
     mean: Array  # (M, p): of the weights
     variance: Array  # (M, p)
     precision: Array  # (p,): of the noise
-    score_precision: Array | float = 1.0  # (score,): of the scores' Normal prior
+    score_precision: Array | None = None  # (score, score): of the scores' Normal prior. None is the identity.
+
+    def with_batch_effects(self, batch: BatchEffects, slope: Array) -> "StudyParameters":
+        """The parameters as one study's rows meet them, given that study's `batch` effects and the prior's `slope`."""
+        xp = self.precision.__array_namespace__()
+        terms = len(slope)
+        factors = batch.factor_precision.shape[-1]
+        place = np.arange(self.mean.shape[-2])[:, None]
+        gain = xp.where(place <= terms, batch.effect_gain, batch.gain)
+        gain = xp.where((place > 0) & (place <= terms + factors), gain, 1.0)
+        slope = np.eye(len(place), terms, -1) @ slope
+        score_precision = beside_identity(batch.score_precision[..., 0, :, :], len(place) - 1 - terms)
+        return StudyParameters(
+            gain * (self.mean + slope) - slope, gain**2 * self.variance, self.precision, score_precision
+        )
+
+
+def beside_identity(matrices: Array, size: int) -> Array:
+    """Square `matrices`, continued along the diagonal by ones to this `size`."""
+    present = matrices.shape[-1]
+    if present == size:
+        return matrices
+    embedding = np.eye(present, size)
+    return embedding.T @ matrices @ embedding + np.diag(np.arange(size) >= present)
 
 
 class Block(NamedTuple):
@@ -59,6 +83,8 @@ class State(NamedTuple):
     loadings: Block
     specific_loadings: Block
     precision: Array  # (S, p): E τ
+    batch: BatchEffects | None = None  # if there are any, `precision` follows from them
+    batch_prior: BatchPrior | None = None
 
     @property
     def blocks(self) -> dict[str, Block]:
@@ -69,6 +95,49 @@ class State(NamedTuple):
         """The state with one block replaced."""
         changes: dict[str, Any] = {name: block}
         return self._replace(**changes)
+
+    def with_batch(self, batch: BatchEffects) -> "State":
+        """The state with other batch effects."""
+        return self._replace(batch=batch, precision=batch.precision)
+
+    def gain(self, name: str) -> Array | float:
+        """What each study multiplies a block's weights by, (S, p)."""
+        if self.batch is None or name not in COMMON:
+            return 1.0
+        return self.batch.gain if name == SHARED else self.batch.effect_gain
+
+    def _in_use(self, batch: BatchEffects) -> BatchEffects:
+        """Some of the `batch` effects, with no level on the unused columns, whose scores stay standard Normal."""
+        xp = self.precision.__array_namespace__()
+        (active,) = self.loadings.active
+        precision = xp.where(active[:, None] & active, batch.score_precision, np.eye(len(active)))
+        return batch._replace(factor_level=0 * batch.factor_level, factor_precision=precision)
+
+    @property
+    def score_precision(self) -> Array:
+        """The precision of the scores' prior in each study, (S, score, score)."""
+        size = self.loadings.width + self.specific_loadings.width
+        if self.batch is None:
+            return np.broadcast_to(np.eye(size), (len(self.precision), size, size))
+        return beside_identity(self._in_use(self.batch).factor_precision, size)
+
+    def score_precision_of(self, name: str) -> Array:
+        """The part of `score_precision` that belongs to one block of loadings, (S, K, K)."""
+        first = 0 if name == SHARED else self.loadings.width
+        own = slice(first, first + self.blocks[name].width)
+        return self.score_precision[:, own, own]
+
+    def regressor_level(self, name: str) -> Array:
+        """What each study multiplies a block's part of u by, beyond the gains, (S, 1)."""
+        if self.batch is None or name != EFFECTS:
+            return np.ones((len(self.precision), 1))
+        return jnp.exp(self.batch.effect_level)
+
+    def as_weights_of(self, name: str, source: str, loadings: Array) -> Array:
+        """The `loadings` of the block `source`, on the scale of the block `name`. A study's own have no gain."""
+        if self.batch is None or name in COMMON or source not in COMMON:
+            return loadings
+        return loadings * self.batch.gain[:, None]
 
     @property
     def structure(self) -> Structure:
@@ -94,7 +163,10 @@ class State(NamedTuple):
         own = [(block, 0 if len(block.mean) == 1 else study) for block in self.blocks.values()]
         mean = xp.concat([block.mean[g] for block, g in own])
         variance = xp.concat([block.variance[g] for block, g in own])
-        return StudyParameters(mean, variance, self.precision[study])
+        parameters = StudyParameters(mean, variance, self.precision[study])
+        if self.batch is None or self.batch_prior is None:
+            return parameters
+        return parameters.with_batch_effects(self._in_use(self.batch.of_study(study)), self.batch_prior.slope)
 
     def exchangeable_with(self, name: str) -> list[str]:
         """The blocks of loadings that can be added to a block. A common one must stay alike in all studies."""
@@ -103,7 +175,11 @@ class State(NamedTuple):
 
     def narrowed(self, shared: int, specific: int) -> "State":
         """The state with room for at most so many columns of loadings."""
+        batch = self.batch
+        if batch is not None:
+            batch = batch._replace(factor_precision=batch.factor_precision[:, :shared, :shared])
         return self._replace(
+            batch=batch,
             loadings=jax.tree.map(itemgetter(np.s_[:, :shared]), self.loadings),
             specific_loadings=jax.tree.map(itemgetter(np.s_[:, :specific]), self.specific_loadings),
         )
@@ -130,4 +206,11 @@ def extrapolate(state: State, previous: State, momentum: Array | float) -> State
         now = state.blocks[name]
         mean = now.mean + momentum * (now.mean - before.mean)
         state = state.with_block(name, now._replace(mean=mean, hyper=jax.tree.map(in_ratio, now.hyper, before.hyper)))
-    return state._replace(precision=in_ratio(state.precision, previous.precision))
+    if state.batch is None or previous.batch is None:
+        return state._replace(precision=in_ratio(state.precision, previous.precision))
+    further = {
+        name: (1 + momentum) * getattr(state.batch, name) - momentum * getattr(previous.batch, name)
+        for name in DEVIATIONS
+    }
+    variable_precision = in_ratio(state.batch.variable_precision, previous.batch.variable_precision)
+    return state.with_batch(state.batch._replace(**further, variable_precision=variable_precision))

@@ -58,7 +58,7 @@ class SufficientStats(NamedTuple):
     gram: jax.Array  # (S, M, M): Σ_i E uu'
     variable_gram: jax.Array | None  # (S, entry of the lower triangle, J)
     cross: jax.Array  # (S, M, p): Σ_i E u x'
-    kl_divergence: Array  # of all the scores from their prior
+    kl_divergence: Array  # of all the scores from N(0, I)
 
     @property
     def _places(self) -> np.ndarray:

@@ -76,6 +76,6 @@ def fit(problem: Problem) -> FactorPosterior:
     if backend.resident is not None and not backend.resident.compressed:  # compressed rows are too few to sample
         engine = SVI(problem.model, backend, minibatches=Minibatches(backend.resident, options.batch_size, rng))
     search = RankSearch.begin(engine, options, rng)
-    state = search.find_ranks(problem.start)
+    state = search.find_ranks(problem)
     best = search.fit_and_prune(state, tolerance=options.tolerance or TOLERANCE)
     return search.finalize(best, variational=True)

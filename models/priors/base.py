@@ -42,6 +42,11 @@ class Prior(ABC):
 
     sparse: ClassVar[bool] = False  # whether it selects loadings, and so fixes their rotation
 
+    @property
+    def is_published(self) -> bool:
+        """Whether it is a preset with a paper's constants, which makes the whole model that paper's."""
+        return False
+
     @abstractmethod
     def sample(self, name: str, order: np.ndarray, variables: int) -> Array:
         """Declare the prior's sites. This runs inside a plate over the columns.

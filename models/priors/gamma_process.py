@@ -52,6 +52,11 @@ class GammaProcessPrior(Prior):
         """The prior with the constants of De Vito et al. (2021)."""
         return cls(b1=1.0)
 
+    @property
+    def is_published(self) -> bool:
+        """Whether it is the `published` preset."""
+        return self == GammaProcessPrior.published()
+
     def delta_prior(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The shape and rate of δ, for columns in these places."""
         return np.where(order > 0, self.a2, self.a1), np.where(order > 0, 1.0, self.b1)

@@ -34,3 +34,17 @@ class StandardScores(ScorePrior):
     def distribution(self, structure: Structure, study: Array) -> dist.Distribution:
         """N(0, I)."""
         return dist.Normal().expand([structure.scores]).to_event(1)
+
+
+@dataclass(frozen=True)
+class StudyScores(ScorePrior):
+    """Shared scores whose `precision` (S, K, K) differs between studies. A study's own stay standard Normal."""
+
+    precision: Array
+
+    def distribution(self, structure: Structure, study: Array) -> dist.Distribution:
+        """N(0, precision⁻¹) beside N(0, I)."""
+        shared = slice(structure.shared)
+        precision = jnp.tile(jnp.eye(structure.scores), (structure.studies, 1, 1)).at[:, shared, shared]
+        root = jnp.linalg.cholesky(jnp.linalg.inv(precision.set(self.precision)))
+        return dist.MultivariateNormal(scale_tril=root[study])

@@ -116,6 +116,11 @@ class SpikeSlabPrior(Prior):
         checked_kind = cls(kind).kind
         return cls(kind, spike=SLABS[checked_kind].spike, learn_slab=False)
 
+    @property
+    def is_published(self) -> bool:
+        """Whether it is a `published` preset."""
+        return self == SpikeSlabPrior.published(self.kind)
+
     def sample(self, name: str, order: np.ndarray, variables: int) -> Array:
         """Declare ζ, the indicators γ as `{name}_included`, 1/λ1 and the loadings."""
         probability = self._sample_probability(name, order, variables)

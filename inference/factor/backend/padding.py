@@ -15,11 +15,13 @@ from multistudy.inference.factor.state import (
     SPECIFIC,
     Block,
     State,
+    beside_identity,
     block_updates,
     pool_studies,
 )
 from multistudy.inference.factor.statistics import Totals
 from multistudy.models.arrays import Array
+from multistudy.models.batch_effects import BatchEffects
 from multistudy.models.factor import MAX_FACTORS, FactorModel
 
 CAPACITIES = (0, 4, 8, 16, 32, 48, 64, 96, MAX_FACTORS)
@@ -59,7 +61,12 @@ def with_loadings(
     mean = np.zeros((len(loadings), width, totals.variables))
     for target, columns in zip(mean, loadings, strict=True):
         target[: len(columns)] = columns[np.argsort(-(columns**2).sum(1), kind="stable")]
-    sampling_variance = 1 / (1 + pool_studies(totals.counts * np.asarray(state.precision), len(loadings)))
+    information = totals.counts * np.asarray(state.precision * state.gain(name) ** 2)
+    if name == SHARED and state.batch is not None:
+        information = information * np.exp(state.batch.factor_level)
+        identities = np.tile(np.eye(width), (len(state.precision), 1, 1))
+        state = state._replace(batch=state.batch._replace(factor_precision=identities))
+    sampling_variance = 1 / (1 + pool_studies(information, len(loadings)))
     hyper = block_updates(model, name).init(mean, np.asarray(sampling_variance[:, None]))
     return state.with_block(name, Block(mean, np.zeros_like(mean), np.arange(width) < ranks[:, None], hyper))
 
@@ -101,4 +108,7 @@ def to_state(posterior: FactorPosterior) -> State:
         return Block(padded(posterior.estimate[name], 0.0), padded(posterior.variance[name], 0.0), active, hyper)
 
     blocks = {name: block(name, active) for name, active in actives.items()}
-    return State(**blocks, precision=posterior.estimate["precision"])
+    batch = BatchEffects.of(posterior.estimate)
+    if batch is not None:
+        batch = batch._replace(factor_precision=beside_identity(batch.factor_precision, shared_width))
+    return State(**blocks, precision=posterior.estimate["precision"], batch=batch, batch_prior=posterior.batch_prior)

@@ -21,7 +21,6 @@ from multistudy.inference.random_pool import RandomPool
 from multistudy.models.arrays import Array
 
 COSTLY = 2**26  # multiplications in a pass on a CPU, from which leaving out unused columns repays a compile
-GAMMA_TRIES = 13  # so that all fail with a chance below rounding
 
 # From a tile's rows, which of them belong to the study (n, 1), its parameters, the study and the tile's first row
 TileSum = Callable[[Rows, Array, StudyParameters, Array, Array], SufficientStats]
@@ -62,7 +61,9 @@ def e_step_within(tiles: Tiles, state: State, widths: tuple[int, int]) -> Suffic
 def draw_scores(pool: RandomPool, tiles: Tiles, state: State) -> SufficientStats:
     """The sufficient statistics of one draw of all the rows' scores."""
     size = state.score_span.stop - state.score_span.start
-    wishart_roots = _wishart_roots(pool, tiles, size) if tiles.compressed else None
+    # The rows that compression removed have no data, and only add a Wishart draw to the scores' squares.
+    removed = tiles.totals.sizes - jnp.diff(tiles.bounds)
+    wishart_roots = pool.wishart_roots(removed, size) if tiles.compressed else None
     # The padding takes no numbers, so that the draws don't depend on the tiles, which differ between devices.
     normals = jnp.pad(pool.normal(len(tiles.rows.x) - tiles.height, size), [(0, tiles.height), (0, 0)])
 
@@ -76,18 +77,6 @@ def draw_scores(pool: RandomPool, tiles: Tiles, state: State) -> SufficientStats
         return sum_over_rows(rows, drawn, further_squares, tiles.totals.incomplete, inside)
 
     return _sum_over_tiles(tiles, state, of_tile)
-
-
-def _wishart_roots(pool: RandomPool, tiles: Tiles, size: int) -> Array:
-    """The rows that compression removed have no data, and only add a Wishart draw to the scores' squares.
-
-    These are the roots (S, size, size) of standard Wishart draws, by Bartlett's decomposition.
-    """
-    degrees = (tiles.totals.sizes - jnp.diff(tiles.bounds))[:, None] - jnp.arange(size)
-    tries, succeeded = pool.gamma(degrees.clip(1) / 2, GAMMA_TRIES, *degrees.shape)
-    chi_squares = 2 * tries.sum(0, where=succeeded & (succeeded.cumsum(0) == 1))
-    below_diagonal = jnp.tril(pool.normal(len(degrees), size, size), -1)
-    return (below_diagonal + jnp.sqrt(chi_squares)[:, None] * jnp.eye(size)) * (degrees > 0)[:, None]
 
 
 def _sum_over_tiles(tiles: Tiles, state: State, of_tile: TileSum) -> SufficientStats:

@@ -45,22 +45,32 @@ def over_processes(values: Any, combine: np.ufunc) -> Any:
 
 
 def sample_of(source: Source, seed: int) -> Source:
-    """The same rows in every process: all of them if they are few, or else some of each study."""
-    lengths = source.lengths
-    variables = source.counts.shape[1]
-    quota = np.maximum(max(SAMPLE_CELLS // variables, FEWEST_SAMPLE_ROWS) * lengths // lengths.sum(), 20)
-    rng = np.random.default_rng(seed)
-    chosen = np.sort(np.concat([rng.permutation(np.flatnonzero(source.study == s))[:n] for s, n in enumerate(quota)]))
+    """The rows that new factors are proposed from."""
+    size = max(SAMPLE_CELLS // source.counts.shape[1], FEWEST_SAMPLE_ROWS)
+    return Source.of(gather_rows(source, choose_rows(source, size, seed)))
 
-    x = np.zeros((len(chosen), variables))
+
+def choose_rows(source: Source, size: int, seed: int) -> np.ndarray:
+    """The same positions in each process: all the rows if they are few, or else of about `size` from all studies."""
+    lengths = source.lengths
+    quota = np.maximum(size * lengths // lengths.sum(), 20)
+    rng = np.random.default_rng(seed)
+    return np.sort(np.concat([rng.permutation(np.flatnonzero(source.study == s))[:n] for s, n in enumerate(quota)]))
+
+
+def gather_rows(source: Source, chosen: np.ndarray) -> Observations:
+    """The rows at the `chosen` positions, in every process."""
+    x = np.zeros((len(chosen), source.counts.shape[1]))
+    weight = np.zeros(len(chosen))
     covariates = np.zeros((len(chosen), source.terms))
     for start, chunk in source.read(source.part):
         own = slice(*np.searchsorted(chosen, [start, start + len(chunk.x)]))
         taken = chunk.take(chosen[own] - start)
         x[own] = working_response(taken)
         covariates[own] = taken.covariates
-    x, covariates = source.combine((x, covariates), np.add)
-    return Source.of(Observations(x, source.study[chosen], covariates))
+        weight[own] = 1.0 if taken.weight is None else taken.weight
+    x, covariates, weight = source.combine((x, covariates, weight), np.add)
+    return Observations(x, source.study[chosen], covariates, None if (weight == 1).all() else weight)
 
 
 def sharded(source: Source, devices: Sequence[Any]) -> tuple[Totals, EStep]:

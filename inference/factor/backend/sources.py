@@ -21,7 +21,8 @@ def _in_one_process(values: Any, _combine: np.ufunc) -> Any:
 class Source(NamedTuple):
     """Observations that can be read when they are needed, perhaps by several processes.
 
-    EM and VI raise a row's likelihood to its weight. The Gibbs sampler takes no weights.
+    EM and VI raise a row's likelihood to its weight. The Gibbs sampler takes the weight as the row's precision. For
+    complete rows whose weights average one in each study, the two are the same.
     """
 
     read: Callable[[range], Iterable[tuple[int, Observations]]]  # the chunks of some rows, each with its position
@@ -33,6 +34,8 @@ class Source(NamedTuple):
     combine: Callable[[Any, np.ufunc], Any] = _in_one_process  # arrays over the processes
     streams: bool = False  # whether the rows are too many to hold
     identified: np.ndarray | bool = True  # (p,): whether a variable has data on every mean and effect
+    slope: np.ndarray | float = 0.0  # (C, p): the covariates' effects that were taken out of x
+    varies: np.ndarray | bool = True  # (S,): whether a study's rows differ at all, and so have a scale
 
     @classmethod
     def of(cls, observations: Observations) -> "Source":

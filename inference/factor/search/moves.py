@@ -7,11 +7,13 @@ import numpy as np
 
 from multistudy.inference.factor.backend.padding import empty_state, with_loadings
 from multistudy.inference.factor.backend.rows import Backend
+from multistudy.inference.factor.batch_prior import overall_levels, with_batch_effects
 from multistudy.inference.factor.engine import Step
 from multistudy.inference.factor.problem import Start
 from multistudy.inference.factor.rotation import sparse_rotation
 from multistudy.inference.factor.search import proposals
 from multistudy.inference.factor.state import SHARED, SPECIFIC, State, pool_studies
+from multistudy.models.batch_effects import BatchPrior
 from multistudy.models.factor import MAX_FACTORS, FactorModel
 
 
@@ -47,22 +49,31 @@ class Moves:
 
     # Starting values
 
-    def spectral_start(self) -> State:
+    def spectral_start(self, batch_prior: BatchPrior | None) -> State:
         """Shared loadings from the spectrum of all the studies together, then each one's own from what is left."""
         least, (most,) = self.limits[SHARED]
         has_specific = self.limits[SPECIFIC].most.any()
-        loadings, noise = proposals.principal_axes(self.sample, least, MAX_FACTORS if has_specific else most, self.rng)
+        sample = self.sample
+        if batch_prior is not None:
+            sample = proposals.at_one_scale(sample, overall_levels(self.totals, batch_prior))
+        loadings, noise = proposals.pooled_axes(sample, least, MAX_FACTORS if has_specific else most, self.rng)
         if has_specific and len(loadings):
-            loadings = proposals.shared_part(self.sample, loadings, noise, least, most)
-        state = self._place(empty_state(self.totals, noise), SHARED, [sparse_rotation(loadings)])
+            loadings = proposals.shared_part(sample, loadings, noise, least, most)
+        state = empty_state(self.totals, noise)
+        if batch_prior is not None:
+            state = with_batch_effects(state, self.totals, batch_prior, 1 / noise)
+        state = self._place(state, SHARED, [sparse_rotation(loadings)])
         state = self.grow(state, SPECIFIC, self.limits[SPECIFIC].least)
         # Many of the studies' own factors will turn out to be shared. Room for them spares a compile.
         room = min(len(loadings) + max(state.structure.specific), most)
         return with_loadings(self.model, self.totals, state, SHARED, state.loadings.columns(), room)
 
-    def warm_start(self, start: Start) -> State:
+    def warm_start(self, start: Start, batch_prior: BatchPrior | None) -> State:
         """The strongest of the given columns that the model allows."""
         state = empty_state(self.totals, start.noise.mean(0))._replace(precision=1 / start.noise)
+        if batch_prior is not None:
+            average_noise = np.exp((batch_prior.shares * np.log(start.noise)).sum(0))
+            state = with_batch_effects(state, self.totals, batch_prior, 1 / average_noise)
         for name, loadings in (SHARED, [start.shared]), (SPECIFIC, start.specific):
             least, most = self.limits[name]
             allowed = [own[:count] for own, count in zip(loadings, most, strict=True)]
@@ -91,7 +102,10 @@ class Moves:
         specific = state.specific_loadings.columns()
         if self.limits[SPECIFIC].least or not (self.allowed_to_add(state, SHARED).any() and any(map(len, specific))):
             return
-        column, rest, agreement = proposals.common_direction(specific, (1 / state.precision).mean(0))
+        scales = _factor_scales(state)
+        alike = [own / scale for own, scale in zip(specific, scales, strict=True)]
+        column, rest, agreement = proposals.common_direction(alike, (1 / (state.precision * scales**2)).mean(0))
+        rest = [own * scale for own, scale in zip(rest, scales, strict=True)]
         if agreement > 0.4:
             state = self._place(state, SHARED, [sparse_rotation(np.vstack([shared, column]))])
             yield self._place(state, SPECIFIC, rest)
@@ -106,6 +120,8 @@ class Moves:
             return
         span = slice(state.score_span.start, state.score_span.start + len(shared))
         covariances = fit.statistics.gram[:, span, span] / self.totals.sizes[:, None, None]
+        if state.batch is not None:
+            covariances = covariances * np.exp(-state.batch.factor_level)[..., None]
         # Twice the log-likelihood that each study would gain from its own variance in each direction
         variances, directions = np.linalg.eigh(covariances)
         gain = self.totals.sizes[:, None] * (variances - 1 - np.log(variances))
@@ -114,8 +130,10 @@ class Moves:
             return
         combination = np.asarray(directions[study, :, axis])
         column, rest = proposals.split_off(shared, combination)
+        scales = _factor_scales(state)
         for s in np.flatnonzero(allowed):
-            specific[s] = np.vstack([specific[s], np.sqrt(combination @ covariances[s] @ combination) * column])
+            size = np.sqrt(combination @ covariances[s] @ combination) * scales[s]
+            specific[s] = np.vstack([specific[s], size * column])
         yield self._place(self._place(state, SHARED, [rest]), SPECIFIC, specific)
 
     def rotate(self, fit: Step) -> Iterator[State]:
@@ -152,6 +170,8 @@ class Moves:
             return state
         loadings = state.blocks[name].columns()
         residual, deviation = proposals.residuals(self.sample, state)
+        if name == SHARED:
+            deviation = deviation / _factor_scales(state)
         residuals = [residual] if name == SHARED else [residual[own] for own in self.sample.studies()]
         sizes = pool_studies(self.sample.totals.sizes, len(loadings))
         # What the standardising of the residual, and the zeros in its missing cells, did to a loading
@@ -171,6 +191,13 @@ class Moves:
             # Room for one more column from the outset spares a compile when the search tries to add it.
             room = min(max(map(len, loadings)) + 1, self.limits[name].most.max())
         return with_loadings(self.model, self.totals, state, name, loadings, room)
+
+
+def _factor_scales(state: State) -> np.ndarray:
+    """What each study's gains and level multiply the shared loadings by, (S, p or 1)."""
+    if state.batch is None:
+        return np.ones((len(state.precision), 1))
+    return np.exp(state.batch.log_gain + state.batch.factor_level / 2)
 
 
 def _shared_beside(state: State, name: str) -> np.ndarray | None:

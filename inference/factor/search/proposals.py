@@ -1,5 +1,6 @@
 """Guesses at loadings, from the spectrum of the data or of what a fit leaves of them. Loadings are (K, p)."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,16 +14,35 @@ from multistudy.inference.factor.state import State
 from multistudy.models.arrays import Array
 
 
-def principal_axes(tiles: Tiles, least: int, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Between `least` and `most` loadings, and the noise variances (p,), of all the studies together.
+def pooled_axes(tiles: Tiles, least: int, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The `principal_axes` of all the studies together."""
+    totals = tiles.totals
+    x = np.asarray(tiles.rows.x, np.float32)[: tiles.bounds[-1]]
+    degrees = max(float(totals.sizes.sum()) - len(totals.sizes) - totals.terms, 1.0)
+    loadings, noise = principal_axes(x, np.asarray(totals.squares).sum(0), degrees, least, most, rng)
+    # Zeros stand for missing cells, and have shrunk the products by this share.
+    observed_share = totals.counts.sum(0) / totals.sizes.sum()
+    return loadings / observed_share, noise / observed_share
+
+
+def at_one_scale(tiles: Tiles, levels: np.ndarray) -> Tiles:
+    """The rows in single precision, with each study's variance divided by the exponential of its `levels` (S, 1)."""
+    x = np.array(tiles.rows.x, np.float32)
+    for own, level in zip(tiles.studies(), levels, strict=True):
+        x[own] *= np.exp(-level / 2, dtype=np.float32)
+    totals = replace(tiles.totals, squares=tiles.totals.squares * np.exp(-levels))
+    return replace(tiles, rows=tiles.rows._replace(x=x), totals=totals)
+
+
+def principal_axes(
+    x: np.ndarray, squares: np.ndarray, degrees: float, least: int, most: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Between `least` and `most` loadings, and the noise variances (p,), of rows `x` with these sums of `squares`.
 
     The rank counts singular values beyond those of noise. That needs even noise, so each power step
     also re-estimates every variable's noise and weights it accordingly.
     """
-    totals = tiles.totals
-    x = np.asarray(tiles.rows.x, np.float32)[: tiles.bounds[-1]]
-    degrees = max(float(totals.sizes.sum()) - len(totals.sizes) - totals.terms, 1.0)
-    variance = np.maximum(totals.squares.sum(0) / degrees, 1e-12)
+    variance = np.maximum(squares / degrees, 1e-12)
     # In real data nearly every direction passes the edge, if variables are many. The search can add more.
     most = min(most, max(least, int(degrees / 3), 1))
 
@@ -38,10 +58,7 @@ def principal_axes(tiles: Tiles, least: int, most: int, rng: np.random.Generator
         if rank + OVERSAMPLE > len(values) and size < min(x.shape):
             size *= 2
             projected = np.vstack([projected, sketch(x, size, rng)[len(values) :]])
-
-    # Zeros stand for missing cells, and have shrunk the products by this share.
-    observed_share = totals.counts.sum(0) / totals.sizes.sum()
-    return loadings / observed_share, noise / observed_share
+    return loadings, noise
 
 
 def shared_part(tiles: Tiles, loadings: np.ndarray, noise: np.ndarray, least: int, most: int) -> np.ndarray:
@@ -83,6 +100,9 @@ def residuals(tiles: Tiles, state: State) -> tuple[np.ndarray, np.ndarray]:
         parameters = state.of_study(study)
         used = parameters.mean.any(1) | (np.arange(len(parameters.mean)) < known)
         parameters = parameters._replace(mean=parameters.mean[used], variance=parameters.variance[used])
+        if parameters.score_precision is not None:
+            own_precision = parameters.score_precision[np.ix_(used[known:], used[known:])]
+            parameters = parameters._replace(score_precision=own_precision)
 
         split = tiles.splits[study]
         score_covariance = 0.0
@@ -100,7 +120,8 @@ def residuals(tiles: Tiles, state: State) -> tuple[np.ndarray, np.ndarray]:
         loadings = parameters.mean[known:]
         from_scores = (score_covariance @ loadings * loadings).sum(0)
         squares = np.einsum("ij,ij->j", result[own], result[own])
-        deviations.append(np.sqrt((1 + squares) / (1 + counts[study]) + from_scores))
+        one_row = 1.0 if state.batch is None else 1 / parameters.precision
+        deviations.append(np.sqrt((one_row + squares) / (1 + counts[study]) + from_scores))
         result[own] /= deviations[-1].astype(np.float32)
     return result, np.stack(deviations)
 

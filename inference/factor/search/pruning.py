@@ -17,18 +17,28 @@ def loss_on_dropping(totals: Totals, step: Step, name: str) -> np.ndarray:
     block = state.blocks[name]
     span = state.spans[name]
 
+    # With batch effects, the studies refit one noise precision together.
+    is_pooled = state.batch is not None and len(block.mean) == 1
+    pooled_increase = np.zeros(())
     log_likelihood = np.zeros((len(totals.sizes), block.width))
     for study, squares in enumerate(step.statistics.second_moments(totals)[:, span]):
         weights = state.of_study(study)
         mean = weights.mean[span]
         residual_cross = step.statistics.residual_cross(totals, study, weights.mean)[span]
         half_explained_squares = mean * residual_cross + squares * (mean**2 - weights.variance[span]) / 2
-        noise_increase = (half_explained_squares / step.precision.rate[study]).clip(-0.99)
-        log_likelihood[study] = (step.precision.shape[study] * np.log1p(noise_increase)).sum(1)
+        noise_increase = half_explained_squares / step.precision.rate[study]
+        if is_pooled:
+            pooled_increase = pooled_increase + noise_increase
+        else:
+            log_likelihood[study] = (step.precision.shape[study] * np.log1p(noise_increase.clip(-0.99))).sum(1)
+    if is_pooled:
+        log_likelihood[0] = np.log1p(pooled_increase.clip(-0.99)) @ step.precision.shape[0]
 
-    # The divergence of each column's scores from N(0, 1), as if they were independent of the others
-    information = totals.per_row(state.precision, block.mean**2 + block.variance)
-    squares = step.statistics.gram[:, span, span].diagonal(0, 1, 2)
+    # The divergence of each column's scores from their prior, as if they were independent of the others
+    prior_precision = state.score_precision_of(name).diagonal(0, 1, 2)
+    information = totals.per_row(state.precision * state.gain(name) ** 2, block.mean**2 + block.variance)
+    information = information / prior_precision
+    squares = step.statistics.gram[:, span, span].diagonal(0, 1, 2) * prior_precision
     of_scores = (squares + totals.sizes[:, None] * (np.log1p(information) - 1)) / 2
 
     loss = pool_studies(log_likelihood - of_scores, len(block.mean)) - step.blocks[name].kl_divergence

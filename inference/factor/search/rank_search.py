@@ -10,10 +10,12 @@ import jax
 import numpy as np
 
 from multistudy.inference.base import FitStats
+from multistudy.inference.factor.average_study import for_average_study
 from multistudy.inference.factor.backend.padding import in_use, unpadded_gram
+from multistudy.inference.factor.batch_prior import learn_prior
 from multistudy.inference.factor.engine import Engine, Step
 from multistudy.inference.factor.posterior import FactorPosterior, free_parameters, variational_arrays
-from multistudy.inference.factor.problem import Start
+from multistudy.inference.factor.problem import Problem
 from multistudy.inference.factor.search.moves import Moves
 from multistudy.inference.factor.search.pruning import loss_on_dropping
 from multistudy.inference.factor.state import LOADINGS, SHARED, SPECIFIC, State, block_updates
@@ -60,12 +62,25 @@ class RankSearch:
         moves = Moves(engine.model, engine.backend, rng or np.random.default_rng(options.seed))
         return cls(engine, moves, Budget(options.max_iterations, options.progress), options.accelerate)
 
-    def find_ranks(self, start: Start | None) -> State:
-        """The state that the search ends in or, given a `start`, that one with no search."""
-        return self.moves.warm_start(start) if start else self.run().state
+    def find_ranks(self, problem: Problem) -> State:
+        """The state that the search ends in or, if the problem has a `start`, that one with no search."""
+        prior = problem.batch_prior
+        state = self.moves.warm_start(problem.start, prior) if problem.start else self.moves.spectral_start(prior)
+        if prior is None:
+            return state if problem.start else self.run(state).state
+        # While specific factors are sought, a shared one must not pass for them by having no variance elsewhere.
+        shapes = not self.moves.limits[SPECIFIC].most.any() or problem.model.composition == "differs"
+        state = self.with_learned_prior(self.fit_at_fixed_ranks(state, np.inf), shapes)
+        best = self.fit_and_prune(state) if problem.start else self.run(state)
+        return self.with_learned_prior(best, shapes=True)
 
-    def run(self) -> Candidate:
-        """Start from the spectrum, and take improvements until no move has one."""
+    def with_learned_prior(self, fit: Candidate, shapes: bool) -> State:
+        """A candidate's state, with the widths of the batch effects' prior that it suggests."""
+        assert fit.step.own_estimates is not None
+        return learn_prior(self.moves.totals, fit.step.statistics, fit.step.own_estimates, fit.state, shapes)
+
+    def run(self, start: State) -> Candidate:
+        """Take improvements on `start` until no move has one."""
         moves = self.moves
         every: list[Move] = [
             moves.add_shared,
@@ -76,7 +91,7 @@ class RankSearch:
             partial(self.drop_weakest, SHARED),
             moves.rotate,
         ]
-        return self.improve(moves.spectral_start(), every)
+        return self.improve(start, every)
 
     def improve(self, start: State, moves: Sequence[Move]) -> Candidate:
         """Repeat each of the `moves` while it helps, until all of them have failed in turn."""
@@ -155,6 +170,9 @@ class RankSearch:
         step = fit.step
         state = step.state if variational else step.origin  # the one whose objective ends the trace
         estimate = {"precision": np.asarray(state.precision)}
+        if state.batch is not None:
+            used = slice(state.structure.shared)
+            estimate |= state.batch._replace(factor_precision=state.batch.factor_precision[:, used, used])._asdict()
         variance, inclusion = {}, {}
         factors = variational_arrays("precision", step.precision)
         for name, block in state.blocks.items():
@@ -180,7 +198,7 @@ class RankSearch:
             if not least and ((self.moves.allowed_to_add(state, name) == 0) & (most > 0)).any()
         )
         converged = not self.budget.spent and bool(np.isfinite(fit.score))
-        return FactorPosterior(
+        posterior = FactorPosterior(
             estimate,
             FitStats(converged, self.budget.used, np.array(fit.trace.values)),
             factors if variational else None,
@@ -190,4 +208,6 @@ class RankSearch:
             gram=unpadded_gram(step.statistics.gram, state),
             capacity=(state.loadings.width, state.specific_loadings.width),
             at_bound=at_bound,
+            batch_prior=state.batch_prior,
         )
+        return posterior if SHARED in self.engine.fixed else for_average_study(self.engine.model, posterior)
