@@ -15,7 +15,7 @@ if chosen.data:
 else:
     frame, genes = ovarian(None)
     data = ms.Studies(frame, "study", variables=genes[:12])
-model = ms.FactorRegression("mgp", factors=2)
+model = ms.FactorRegression("mgp", factors=2, plain=True)  # NUTS is far slower with the batches' gains
 length = {"chains": 2, "draws": 100, "warmup": 100} if chosen.quick else {}
 
 # %% [markdown]

@@ -84,6 +84,10 @@ CASES = {
     "graphs-gibbs-pseudo": (lambda: ms.MultiIsing("pseudo", prior=ms.GraphPrior.published()), "gibbs", "gaps", True),
     "graphs-vi": (lambda: ms.MultiIsing("pseudo"), "vi", "complete", True),
     "graphs-nuts": (lambda: ms.MultiIsing(linked=False, plain=True), "nuts", "complete", True),
+    # Format 1 had only the plain models.
+    "regression-vi-extended": (lambda: ms.FactorRegression(), "vi", "rich", False),
+    "factors-gibbs-extended": (lambda: ms.MultiStudyFactors(composition="differs"), "gibbs", "complete", True),
+    "graphs-gibbs-extended": (lambda: ms.MultiIsing(), "gibbs", "gaps", True),
 }
 
 
@@ -91,7 +95,7 @@ def fitted(name, folder):
     model, method, kind, _ = CASES[name]
     data = graph_data(kind) if name.startswith("graphs") else factor_data(kind, folder)
     with warnings.catch_warnings(action="ignore", category=ms.ConvergenceWarning):
-        return ms.fit(model() if name.startswith("graphs") else replace(model(), plain=True), data, method, **SHORT)
+        return ms.fit(model() if name.endswith("extended") else replace(model(), plain=True), data, method, **SHORT)
 
 
 def graph_results(fit):

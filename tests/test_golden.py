@@ -11,6 +11,7 @@ from golden import CASES, SAVED, fitted, results
 import multistudy as ms
 
 QUICK = {"regression-vi", "regression-svi-on-disk", "factors-gibbs", "factors-em", "graphs-gibbs", "graphs-vi"}
+FIRST_NAMES = [name for name in CASES if not name.endswith("extended")]
 FILES = [
     pytest.param(path, id=f"{path.parent.name}/{name}", marks=[pytest.mark.ci] * (name not in QUICK))
     for path in sorted(SAVED.glob("*/*.nc.gz"))
@@ -54,7 +55,7 @@ def test_an_old_variational_fit_still_has_its_guide_and_makes_its_draws(tmp_path
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case[1] in ("vi", "svi", "em")])
+@pytest.mark.parametrize("name", [name for name in FIRST_NAMES if CASES[name][1] in ("vi", "svi", "em")])
 def test_the_optimisers_find_what_they_found_in_format_1(name, tmp_path):
     path = SAVED / "format-1" / f"{name}.nc.gz"
     assert_as_recorded(results(fitted(name, tmp_path), name), path)
