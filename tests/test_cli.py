@@ -38,6 +38,7 @@ def run(tmp_path):
     return command
 
 
+@pytest.mark.ci
 def test_demo(run, tmp_path):
     done = run("demo")
     assert done.returncode == 0, done.stderr

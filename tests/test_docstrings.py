@@ -11,7 +11,7 @@ import multistudy as ms
 import multistudy.sklearn
 
 WITH_EXAMPLES = [name for name, path in MODULES.items() if ">>>" in path.read_text(encoding="utf-8")]
-SLOW = {"multistudy.program_fit", "multistudy.graph_fit"}
+SLOW = {"multistudy.comparing", "multistudy.factor_fit", "multistudy.program_fit", "multistudy.graph_fit"}
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,7 @@ def test_gibbs_agrees_with_nuts_unless_a_conditional_is_wrong(prior, wrong):
     assert disagreement(prior) < 4.5 < disagreement(prior, wrong)
 
 
+@ci
 @pytest.mark.filterwarnings("ignore::multistudy.ConvergenceWarning")
 def test_nuts_says_when_it_cannot_cross_between_spike_and_slab():
     model = ms.FactorRegression(ms.SpikeSlabPrior(spike=1e-6), factors=3)

@@ -151,6 +151,7 @@ def test_two_processes_can_each_stream_their_rows(tmp_path):
     np.testing.assert_allclose(ms.load(tmp_path / "fit1.nc").loadings, expected(0.1).loadings, atol=1e-3)
 
 
+@pytest.mark.ci
 def test_a_process_that_dies_gives_an_error(tmp_path):
     (errors, survivor), (_, casualty) = two_processes(tmp_path, 0.1, "dies")
     assert (casualty, survivor != 0) == (3, True)

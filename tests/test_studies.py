@@ -128,6 +128,7 @@ def test_scaling_is_least_squares_on_each_variables_observed_rows(seed, gaps):
         assert scaling.scale[j] == pytest.approx((squares / (seen.sum() - 5)) ** 0.5, rel=1e-5)
 
 
+@pytest.mark.ci
 @settings(max_examples=8)
 @given(seed=st.integers(0, 2**16), gaps=st.sampled_from([0, 0.1, 0.6]), prior=st.sampled_from(["mom", "mgp", "flat"]))
 def test_tiny_awkward_tables_give_finite_results(seed, gaps, prior):
