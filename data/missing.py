@@ -171,7 +171,7 @@ def _outlying_codes(column: np.ndarray, signed: bool) -> dict[float, int]:
 
 def _are_counts(x: np.ndarray) -> bool:
     """Whether cells are whole numbers of which some are small, as hardly any intensity is."""
-    return ((x > 0) & (x < 30)).sum() > (x > 0).sum() / 200 and not (x % 1 > 0).any()
+    return bool(((x > 0) & (x < 30)).sum() > (x > 0).sum() / 200) and not (x % 1 > 0).any()
 
 
 def _has_gap_above_zero(positive: np.ndarray) -> np.ndarray:

@@ -124,7 +124,7 @@ def _matching_ids(matrix: pd.DataFrame, candidates: list[pd.Series]) -> tuple[pd
     columns = as_text(matrix.columns)
 
     def matches(ids: pd.Series) -> int:
-        return max(axis.isin(as_text(ids)).sum() for axis in (rows, columns))
+        return max(int(axis.isin(as_text(ids)).sum()) for axis in (rows, columns))
 
     # Names that match are surer than 1, 2, 3, …, which could agree with the numbers of a matrix's rows by chance.
     if any(matches(ids) and not as_text(ids).str.isdigit().any() for ids in candidates):

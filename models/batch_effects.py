@@ -136,7 +136,9 @@ class StudyScales(NamedTuple):
         """The covariates' part of each row, (n, p), less what was taken out of the data before."""
         if self.batch is None:
             return covariates @ effects
-        return self.batch.effect_gain[study] * (covariates @ (effects + self.slope)) - covariates @ self.slope
+        return self.batch.effect_gain[study] * (covariates @ (effects + self.slope)) - jnp.matmul(
+            covariates, self.slope
+        )
 
     def gain(self, study: Array) -> Array | float:
         """What each row's shared factors are multiplied by, (n, p)."""

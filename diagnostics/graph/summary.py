@@ -115,7 +115,7 @@ def _support_notes(result: GraphResult) -> list[str]:
         for s, e in np.argwhere(support.ruled_out):
             a, b = map(answer, ends[e], divmod(support.empty_cell[s, e], 2))
             everywhere = (support.empty_cell[:, e] == support.empty_cell[s, e]).all()
-            cells.append(f"{a} with {b}" + ("" if everywhere else f" in {studies[s]}"))
+            cells.append(f"{a} with {b}" + ("" if everywhere else f" in {studies[int(s)]}"))
         notes.append(
             f"No row has {listing(dict.fromkeys(cells))}. Such an empty cell arises when one item is asked only after "
             "an answer to the other. It is no evidence of an edge, so those edges are not selected. Leave out the "

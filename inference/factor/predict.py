@@ -74,7 +74,8 @@ def marginal_log_density(rows: Rows, parameters: StudyParameters, tail: float = 
     distance = squares - (scores.information * scores.mean).sum(-1)
     log_determinant = scores.log_det_precision - project(observed, np.log(precision / (2 * math.pi)))[..., 0]
     if parameters.score_precision is not None:
-        log_determinant = log_determinant - np.linalg.slogdet(parameters.score_precision).logabsdet[..., None]
+        of_prior = np.asarray(np.linalg.slogdet(parameters.score_precision).logabsdet)
+        log_determinant = log_determinant - of_prior[..., None]
     if np.isinf(tail):
         return -(distance + log_determinant) / 2, scores
     cells = observed.sum(1)

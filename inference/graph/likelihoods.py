@@ -87,7 +87,7 @@ class Exact:
         first, second = np.divmod(np.arange(levels**2), levels)
         cell = levels * self.states[a[0]] + self.states[b[0]]
         feature = (first - self.pivots[:, b, a]) * (second - self.pivots[:, a, b])
-        return self._line(table, cell, feature, self.products[:, a, b])
+        return self._line(table, cell, jnp.asarray(feature), self.products[:, a, b])
 
     def _line(self, table: jax.Array, cell: jax.Array, feature: jax.Array, total: jax.Array) -> Line:
         """Each state lies in one `cell` of the margin, where the statistic is `feature`. The data's sum is `total`."""

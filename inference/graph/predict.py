@@ -127,7 +127,7 @@ def simulate(model: MultiIsing, data: Responses, draws: Draws, rows: Observation
         coupling = draws["coupling"][i, None].mT
         known |= {"slab": coupling, "included": np.ones(coupling.shape), "departs": np.ones(coupling.shape)}
         with float64():
-            z = sites.predict(program, known, 1, ["z"], own_seed)["z"]
+            z = sites.predict(program, known, 1, ["z"], int(own_seed))["z"]
         yield z[0, place, rows.study].astype(float)
 
 

@@ -55,7 +55,7 @@ def with_loadings(
 ) -> State:
     """`state` with new `loadings` for each of a block's G, strongest first, and a fresh start for their prior."""
     ranks = np.array([len(columns) for columns in loadings])
-    width = max(capacity(max(room, ranks.max())), state.blocks[name].width)
+    width = max(capacity(max(room, int(ranks.max()))), state.blocks[name].width)
     if width == 0:
         return state
     mean = np.zeros((len(loadings), width, totals.variables))

@@ -118,7 +118,7 @@ def residuals(tiles: Tiles, state: State) -> tuple[np.ndarray, np.ndarray]:
             score_covariance += scores.covariance.mean(0) * len(rows.x) / (own.stop - own.start)
 
         loadings = parameters.mean[known:]
-        from_scores = (score_covariance @ loadings * loadings).sum(0)
+        from_scores = (np.matmul(score_covariance, loadings) * loadings).sum(0)
         squares = np.einsum("ij,ij->j", result[own], result[own])
         one_row = 1.0 if state.batch is None else 1 / parameters.precision
         deviations.append(np.sqrt((one_row + squares) / (1 + counts[study]) + from_scores))
