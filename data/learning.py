@@ -19,7 +19,6 @@ from multistudy.data.columns import (
     levels,
     numbers,
     parse,
-    refuse_cells,
     require_unique,
 )
 from multistudy.data.covariates import classify, empty_cells, learn_levels
@@ -29,7 +28,16 @@ from multistudy.data.io.parquet import ParquetRows
 from multistudy.data.layouts import explain_layout
 from multistudy.data.missing import Missing, MissingCodes
 from multistudy.data.roles import Roles, assign
-from multistudy.data.rows import Rows, empty_throughout, indexed_by_id, study_labels, unlabelled_rows, unrecorded_note
+from multistudy.data.rows import (
+    POSITIVE_WEIGHTS,
+    Rows,
+    empty_throughout,
+    indexed_by_id,
+    positive_numbers,
+    study_labels,
+    unlabelled_rows,
+    unrecorded_note,
+)
 from multistudy.data.schema import Schema
 from multistudy.data.shapes import STUDY, Gathered, Layout, gather
 from multistudy.data.sheets import Sheet
@@ -37,7 +45,6 @@ from multistudy.data.stored import CHUNK, OnDisk, Stored, chunk_rows
 from multistudy.data.terms import Terms
 from multistudy.data.transforms import learn_transform, require_known
 
-POSITIVE = "Weights must be positive numbers. Leave out the rows that should not count."
 MOST_CHECKED = 10_000  # rows of a table on disk
 
 
@@ -165,7 +172,7 @@ def _learn_labels(
         cells = empty_cells(labels, name, categorical)
         empty[name] = cells if cells[~blank(study)].all() else cells & ~empty_throughout(cells, study)
     if roles.weights is not None:
-        empty[roles.weights] = np.isnan(numbers(labels[[roles.weights]], POSITIVE)[:, 0])
+        empty[roles.weights] = np.isnan(numbers(labels[[roles.weights]], POSITIVE_WEIGHTS)[:, 0])
     kept = ~unlabelled_rows(empty, labels.index, given.drop_unlabelled)
     dropped = labels.index[~kept]
     if len(dropped):
@@ -189,15 +196,8 @@ def _learn_labels(
     )
     if given.reference is not None:
         schema = replace(schema, reference=schema.position(given.reference))
-    weight = None if roles.weights is None else _weights(labels[[roles.weights]])
+    weight = None if roles.weights is None else positive_numbers(labels[[roles.weights]], "weight", POSITIVE_WEIGHTS)
     return schema, schema.rows(None, values, position, weight=weight, dropped=dropped), kept
-
-
-def _weights(column: pd.DataFrame) -> np.ndarray:
-    """The weights in a frame of one `column`."""
-    values = numbers(column, POSITIVE)
-    refuse_cells(column, values <= 0, "not a positive weight", POSITIVE)
-    return values[:, 0].copy()
 
 
 def _numbered_labels(column: pd.Series) -> pd.Series:

@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from multistudy.data.columns import blank, find, loose, require_unique
+from multistudy.data.columns import blank, find, loose, numbers, refuse_cells, require_unique
 from multistudy.data.errors import DataError, count, listing
 
 ONE_STUDY = "all"  # the study of every row, in a table with no study column
+POSITIVE_WEIGHTS = "Weights must be positive numbers. Leave out the rows that should not count."
 
 
 def _no_labels() -> pd.Index:
@@ -58,6 +59,13 @@ def indexed_by_id(frame: pd.DataFrame, id: Hashable | None) -> pd.DataFrame:
 def study_labels(frame: pd.DataFrame, column: Hashable | None) -> pd.Series:
     """Each row's study, as the `frame` has it in `column`."""
     return pd.Series(ONE_STUDY, frame.index) if column is None else frame[column]
+
+
+def positive_numbers(column: pd.DataFrame, kind: str, advice: str) -> np.ndarray:
+    """The numbers in a frame of one `column`. Any that is not a positive `kind` is refused with this `advice`."""
+    values = numbers(column, advice)
+    refuse_cells(column, ~(values > 0), f"not a positive {kind}", advice)
+    return values[:, 0].copy()
 
 
 def empty_throughout(empty: np.ndarray, study: pd.Series) -> np.ndarray:

@@ -29,6 +29,8 @@ class Scaling:
     informative: np.ndarray  # (n,): whether a row has data on a variable that varies
     looks_unlogged: bool
     flat: np.ndarray | None = None  # (S, p): variables that say nothing of a study's scale, and count as missing in it
+    population: np.ndarray | None = None  # (S,): under survey weights, each study's share of them
+    effective_sizes: np.ndarray | None = None  # (S,): under survey weights, how many rows each study is worth
 
     @property
     def modelled(self) -> np.ndarray:

@@ -24,7 +24,16 @@ from multistudy.data.covariates import empty_cells
 from multistudy.data.errors import DataError, count, listing
 from multistudy.data.formulas import columns_of, term_name
 from multistudy.data.missing import MissingCodes
-from multistudy.data.rows import Rows, empty_throughout, indexed_by_id, study_labels, unlabelled_rows, unrecorded_note
+from multistudy.data.rows import (
+    POSITIVE_WEIGHTS,
+    Rows,
+    empty_throughout,
+    indexed_by_id,
+    positive_numbers,
+    study_labels,
+    unlabelled_rows,
+    unrecorded_note,
+)
 from multistudy.data.shapes import Layout, gather, is_anndata
 from multistudy.data.sheets import Sheet
 from multistudy.data.terms import Terms
@@ -141,9 +150,15 @@ class Schema:
             self.transformed(x, frame.index),
             self.terms.values(labels),
             encode(study, schema.studies),
+            weight=self._weights_in(frame) if len(schema.studies) > len(self.studies) else None,
             unmatched=gathered.unmatched,
             notes=tuple(notes),
         )
+
+    def _weights_in(self, frame: pd.DataFrame) -> np.ndarray | None:
+        """The survey weights in `frame`, if it has their column. Only the fit of a new study needs them."""
+        places = match(frame.columns, pd.Index(as_list(self.weight_column), tupleize_cols=False))
+        return positive_numbers(frame.iloc[:, places], "weight", POSITIVE_WEIGHTS) if (places >= 0).any() else None
 
     def _variables_in(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
         """The variables' columns of `frame`, and which of them it lacks. Lacking most, it is some other table."""

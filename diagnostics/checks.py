@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from multistudy.data import Studies
 from multistudy.diagnostics.result import CheckPlan, Result, Statistic, spaced
 
 REPLICATES = 100
@@ -70,7 +71,16 @@ ORDINAL: dict[str, Statistic] = {"correlations": correlations, "sum scores": sum
 def continuous_plan(result: Result, rng: np.random.Generator) -> CheckPlan:
     """The checks of continuous data, on up to 60 of the modelled variables: the more studies, the fewer."""
     most = int(np.clip(200 // len(result.sizes) ** 0.5, 10, 60))
-    return CheckPlan(CONTINUOUS, np.sort(rng.permutation(np.flatnonzero(result.modelled))[:most]))
+    columns = np.sort(rng.permutation(np.flatnonzero(result.modelled))[:most])
+    return CheckPlan(CONTINUOUS, columns, eligible=like_the_population(result.data, rng))
+
+
+def like_the_population(data: Studies, rng: np.random.Generator) -> np.ndarray | None:
+    """Under survey weights, which rows to keep so that they are a plain sample of the population."""
+    if data.weight is None:
+        return None
+    largest = pd.Series(data.weight).groupby(data.study).transform("max").to_numpy()
+    return rng.random(len(largest)) * largest < data.weight
 
 
 class Checks(NamedTuple):

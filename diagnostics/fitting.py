@@ -33,8 +33,8 @@ def fit_model(
 ) -> Result:
     """Fit by the engine `method`, or else by the model's default one, and warn if it doesn't converge."""
     method = _checked_method(model, method)
-    if data.weight is not None and not (isinstance(model, MultiIsing) or _takes_weights(model)):
-        raise DataError("This model takes no survey weights: only MultiIsing does. Leave out `weights` (--weights).")
+    if data.weight is not None and not (isinstance(model, MultiIsing) or "weight" in model.keywords()):
+        raise DataError("This program takes no survey weights. Give it the keyword `weight`, or leave out `weights`.")
     result: Result
     if isinstance(model, FactorModel):
         result = fit_factors(model, data, method, options, start, devices)
@@ -50,11 +50,6 @@ def fit_model(
         message = f"{method} has not converged. See summary(); more {what_to_raise(method)} may help."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return replace(result, options=replace(options, progress=silent))
-
-
-def _takes_weights(model: Model) -> bool:
-    """Whether `model` is the user's own, and its program names the keyword `weight`."""
-    return not isinstance(model, FactorModel) and "weight" in model.keywords()
 
 
 def _checked_method(model: Model, method: str | None) -> str:

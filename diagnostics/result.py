@@ -164,6 +164,11 @@ class Result(ABC):
         return np.ones(len(self.data.variables), bool)
 
     @property
+    def population(self) -> np.ndarray:
+        """What each study counts for in an average over them: its rows, unless survey weights say otherwise."""
+        return self.sizes
+
+    @property
     def observed(self) -> np.ndarray:
         """The training cells, as the model describes them."""
         return self.data.x

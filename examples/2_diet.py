@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Diet: patterns that groups share, and their own
 # One day's nutrients of adults in NHANES 2017–2018 (CDC), by race and Hispanic origin, from the `nhanes` package.
-# A fuller table (`--data`) has nutrients named `DR1T…`, and the columns `study`, `age` and `sex`.
+# A fuller table (`--data`) has nutrients named `DR1T…`, and the columns `study`, `age`, `sex` and `weight_day1`.
 
 # %%
 from importlib.metadata import distribution
@@ -28,10 +28,12 @@ frame = frame[:1000] if chosen.quick else frame
 # %% [markdown]
 # Intakes are skewed, so they are modelled as logarithms. `"log"` first adds a little of each nutrient's own scale, so
 # zeros are allowed, and grams or milligrams give the same fit. Age and sex are covariates, so the patterns are what is
-# left among people alike in both. A bound on the numbers of factors keeps to the broad patterns.
+# left among people alike in both. A bound on the numbers of factors keeps to the broad patterns. NHANES oversamples
+# some people, so its weights make the patterns those of the nation. The `nhanes` package leaves the weights out.
 
 # %%
-data = ms.Studies(frame, "study", ["age", "sex"], nutrients, transform="log")
+weights = "weight_day1" if "weight_day1" in frame else None
+data = ms.Studies(frame, "study", ["age", "sex"], nutrients, weights=weights, transform="log")
 fit = ms.fit(ms.MultiStudyFactors(shared=6, specific=2), data)
 print(fit.summary())
 show(ms.plots.loadings(fit), "diet_shared", chosen.out)

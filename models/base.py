@@ -24,6 +24,8 @@ class Observations(NamedTuple):
         How many rows each one stands for. None means one each.
     offset : array (n, 1) or (n, p), optional
         A known part of each cell's linear predictor. None means zero.
+    precision : array (n, p), optional
+        What each cell's noise precision is multiplied by. Only the Normal rows that stand in for other data have it.
     """
 
     x: np.ndarray
@@ -31,6 +33,7 @@ class Observations(NamedTuple):
     covariates: np.ndarray
     weight: np.ndarray | None = None
     offset: np.ndarray | None = None
+    precision: np.ndarray | None = None
 
     @property
     def mask(self) -> np.ndarray:
@@ -42,13 +45,23 @@ class Observations(NamedTuple):
         fields: Any = (None if field is None else field[rows] for field in self)
         return Observations(*fields)
 
+    def on_gaussian_scale(self) -> "Observations":
+        """Rows in which all the cells of a variable are equally noisy, for methods that know only Normal data."""
+        if self.precision is None:
+            return self
+        root = np.sqrt(self.precision) * self.mask
+        average = root.sum(0) / self.mask.sum(0).clip(1)
+        return self._replace(x=self.x * root / average.clip(1e-300), precision=None)
+
     def as_arguments(self) -> dict[str, Any]:
         """A program's keywords. Missing cells are zero in `x` and false in `observed`, which is None if all are there.
 
         A masked NaN would still spoil the gradients.
         """
         mask = self.mask
-        return self._asdict() | {"x": np.where(mask, self.x, 0.0), "observed": None if mask.all() else mask}
+        arguments = self._asdict()
+        del arguments["precision"]
+        return arguments | {"x": np.where(mask, self.x, 0.0), "observed": None if mask.all() else mask}
 
 
 class Model(ABC):

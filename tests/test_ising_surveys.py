@@ -140,11 +140,6 @@ def test_elbo_is_the_guides_under_covariates():
     assert abs(draws.mean() - result.elbo) < 4 * draws.std() / len(draws) ** 0.5 + 0.5  # it is of second order
 
 
-def test_factor_models_refuse_weights():
-    with pytest.raises(ms.DataError, match="takes no survey weights"):
-        ms.fit(ms.FactorRegression(), ms.Studies(survey(rows=50), "group", "sex", weights="w"))
-
-
 @pytest.mark.parametrize(
     ("change", "model", "message"),
     [

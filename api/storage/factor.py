@@ -1,6 +1,6 @@
 """A fitted factor model in a saved file. docs/saved-fits.md lists the groups and their variables."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,15 +46,16 @@ SCALING_DIMS = {
     "constant": ("study", FEATURE),
     "informative": ("row",),
     "flat": ("study", FEATURE),
+    "population": ("study",),
+    "effective_sizes": ("study",),
 }
+OPTIONAL_SCALING = ("flat", "population", "effective_sizes")
 
 
 def to_groups(result: FactorResult, rows: bool) -> dict[str, Dataset]:
     """The groups that describe `result`. `tables` is for other readers, and `load` doesn't need it."""
     coords = result.coords | {MODELLED: result.data.variables[result.modelled]}
-    scaling = {field.name: np.asarray(getattr(result.scaling, field.name)) for field in fields(Scaling)}
-    if result.scaling.flat is None:
-        del scaling["flat"]
+    scaling = {name: np.asarray(values) for name, values in vars(result.scaling).items() if values is not None}
     if not rows:
         del scaling["informative"]
     groups = {
@@ -152,7 +153,7 @@ def _read_scaling(saved: Saved) -> Scaling:
     arrays: dict[str, Any] = saved.arrays("preprocessing")
     sizes = {"study": len(saved.sizes), FEATURE: len(saved.data.variables)}
     for name, dims in SCALING_DIMS.items():
-        if name not in arrays and name != "flat":  # empty arrays aren't written
+        if name not in arrays and name not in OPTIONAL_SCALING:  # empty arrays aren't written
             dtype = bool if name in ("estimable", "informative") else float
             arrays[name] = np.zeros([sizes.get(dim, 0) for dim in dims], dtype)
     arrays["looks_unlogged"] = bool(arrays["looks_unlogged"])

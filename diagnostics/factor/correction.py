@@ -12,6 +12,7 @@ from multistudy.data.census import Shard
 from multistudy.data.extremes import Fences
 from multistudy.data.scaling import Scaling
 from multistudy.data.survey import FEWEST_FLAT
+from multistudy.data.weights import survey_weights
 from multistudy.diagnostics.factor.composition import composition_of, regress_on_loadings
 from multistudy.diagnostics.factor.orientation import Factors
 from multistudy.diagnostics.factor.rows import Piece, Prediction, study_means
@@ -81,7 +82,7 @@ class ScreenedPrediction(Prediction):
         removed = self.data.removed
         coefficients = scaling.coefficients(self.posterior.estimate[EFFECTS])
         target_coefficients = coefficients * scaling.widen(self._target.effect_gain, 1.0)
-        target_mean = np.average(self._means, 0, self.result.sizes) if reference is None else self._means[reference]
+        target_mean = self._average_mean if reference is None else self._means[reference]
         if reference is not None:  # the terms to remove are set to the reference's average
             typical = scaling.covariate_centre[reference] - scaling.covariate_mean
             target_mean = target_mean + typical[removed] @ target_coefficients[removed]
@@ -144,8 +145,10 @@ class ScreenedPrediction(Prediction):
         record = self.safeguards.rows
         assert record is not None
         sums = CarriedSums(self._known, self.posterior.structure.variables)
+        worth = survey_weights(self.data, record.used)
         for piece in self._pieces(shard.rows):
-            self._count(sums, piece.study, piece, record.weight[piece.positions], record.used[piece.positions])
+            own = piece.positions
+            self._count(sums, piece.study, piece, record.weight[own], worth[own], record.used[own])
         sums.powers, sums.weighted, sums.rows = shard.combine((sums.powers, sums.weighted, sums.rows), np.add)
         return self._as_asked(sums.calibration(self.data.reference))
 
@@ -238,10 +241,13 @@ class ScreenedPrediction(Prediction):
         after = self._transport(piece.study, self._target).carry(scores[:, : len(self.shared.names)], residuals)
         return _Carried(before, after, verdict)
 
-    def _count(self, sums: CarriedSums, place: int, piece: Piece, weight: np.ndarray, used: np.ndarray) -> None:
+    def _count(
+        self, sums: CarriedSums, place: int, piece: Piece, precision: np.ndarray, worth: np.ndarray, used: np.ndarray
+    ) -> None:
         _, carried, verdict = self._carry(piece)
         carried[verdict.bad_cells] = np.nan
-        sums.add(place, carried[used], weight[used], self._target.spread(self.posterior.selected(SHARED)))
+        spread = self._target.spread(self.posterior.selected(SHARED))
+        sums.add(place, carried[used], precision[used], worth[used], spread)
 
     def _as_asked(self, calibration: Calibration) -> Calibration:
         """Studies of different compositions have different variances, and keep them."""
@@ -257,7 +263,8 @@ class ScreenedPrediction(Prediction):
         positions = np.flatnonzero(self.data.study == study)
         sums = CarriedSums(1, self.posterior.structure.variables)
         piece = Piece(study, positions, self.data.subset(positions))
-        self._count(sums, 0, piece, np.ones(len(positions)), self._new_rows[study].mask.sum(1) > 0)
+        used = self._new_rows[study].mask.any(1)
+        self._count(sums, 0, piece, np.ones(len(positions)), survey_weights(piece.data, used), used)
         own = self._as_asked(sums.calibration(None, known))
         return own.shift[0], own.log_stretch[0]
 
@@ -266,6 +273,10 @@ class ScreenedPrediction(Prediction):
     @cached_property
     def _means(self) -> np.ndarray:
         return study_means(self.posterior, self.training_scaling)
+
+    @cached_property
+    def _average_mean(self) -> np.ndarray:
+        return np.average(self._means, 0, self.result.population)
 
     def _mean_of(self, study: int) -> np.ndarray:
         if study < self._known:
@@ -277,7 +288,8 @@ class ScreenedPrediction(Prediction):
 
     @cached_property
     def _known_factor_means(self) -> np.ndarray:
-        return composition_of(self.posterior, self.training_scaling, self.result.sizes).centred(self.result.sizes)
+        population = self.result.population
+        return composition_of(self.posterior, self.training_scaling, population).centred(population)
 
     def _factor_means(self, study: int) -> np.ndarray:
         """The mean scores that correction keeps, in the engine's orientation."""
@@ -286,7 +298,7 @@ class ScreenedPrediction(Prediction):
         if study < self._known:
             return self._known_factor_means[study]
         scale = Scale.of(*self._fit_of(study, self.posterior))
-        difference = self.scaling.to_standard(self._mean_of(study) - np.average(self._means, 0, self.result.sizes))
+        difference = self.scaling.to_standard(self._mean_of(study) - self._average_mean)
         gains = scale.gain * scale.noise_level
         measured = self._new_rows[study].mask.sum(0) > 0
         fit = regress_on_loadings(difference[None], self.posterior.selected(SHARED), gains[None], measured[None])

@@ -34,7 +34,7 @@ def effects_table(result: FactorResult, contrast: Contrast, probability: float) 
         raise DataError("There are no effects to test, as the data have no covariates. Name some in `covariates`.")
     contrasts = _contrasts(data.design.columns, data.removed, contrast)
     variance, gains = _study_scales(result)
-    errors = regression_errors(_blocks(result), variance, gains, data.design.shape[1])
+    errors = regression_errors(_blocks(result), variance, gains, data.design.shape[1], data.weight is not None)
     coefficients = scaling.coefficients(result.posterior.estimate[EFFECTS])
 
     tables = []
@@ -109,7 +109,7 @@ class Block(NamedTuple):
     study: int
     residuals: np.ndarray  # (n, p): what the study's means and the effects leave; NaN where missing or left out
     covariates: np.ndarray  # (n, C)
-    weight: np.ndarray  # (n,): each row's precision
+    weight: np.ndarray  # (n,): each row's precision, times any survey weight
 
 
 class Errors(NamedTuple):
@@ -120,32 +120,60 @@ class Errors(NamedTuple):
     unknown: np.ndarray  # (p, C, C): projects on the combinations of effects that the observed cells can't show
 
 
-def regression_errors(blocks: Iterable[Block], variance: np.ndarray, gains: np.ndarray, terms: int) -> Errors:
-    """Sum over the rows, given each study's `variance` of each variable and its `gains` on the effects, both (S, p)."""
-    studies, variables = variance.shape
-    information = np.zeros((variables, terms, terms))
-    sums = np.zeros((studies, variables, terms))
-    totals = np.zeros((studies, variables))
-    squares = np.zeros(variables)
-    counts = np.zeros(variables)
+class _Moments:
+    """Each study's and variable's weighted sums of 1, v and vv' over the rows, for the covariates v."""
+
+    def __init__(self, studies: int, variables: int, terms: int) -> None:
+        self.totals = np.zeros((studies, variables))
+        self.sums = np.zeros((studies, variables, terms))
+        self.products = np.zeros((variables, terms, terms))  # over all the studies
+
+    def add(self, study: int, weights: np.ndarray, covariates: np.ndarray) -> None:
+        products = (covariates[:, :, None] * covariates[:, None]).reshape(len(covariates), -1)
+        self.products += (weights.T @ products).reshape(self.products.shape)
+        self.sums[study] += weights.T @ covariates
+        self.totals[study] += weights.sum(0)
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.sums / self.totals.clip(1e-300)[..., None]
+
+    def about(self, centres: np.ndarray) -> np.ndarray:
+        """The sums of the products of the covariates' distances from `centres` (S, p, C)."""
+        cross = np.einsum("sja,sjb->jab", self.sums - self.totals[..., None] * centres / 2, centres)
+        return self.products - cross - cross.mT
+
+
+def regression_errors(
+    blocks: Iterable[Block], variance: np.ndarray, gains: np.ndarray, terms: int, surveyed: bool = False
+) -> Errors:
+    """Sum over the rows, given each study's `variance` of each variable and its `gains` on the effects, both (S, p).
+
+    If the rows are `surveyed`, their weights are no precisions, and the errors are the sandwich estimator's.
+    """
+    information = _Moments(*variance.shape, terms)
+    scatter = _Moments(*variance.shape, terms)  # of each row's part in the estimating equations
+    squares = np.zeros(variance.shape[1])
+    counts = np.zeros(variance.shape[1])
     for s, residuals, covariates, weight in blocks:
         seen = ~np.isnan(residuals)
-        weights = seen * weight[:, None]
-        products = (covariates[:, :, None] * covariates[:, None]).reshape(len(covariates), -1)
-        information += (weights.T @ products).reshape(information.shape) * (gains[s] ** 2 / variance[s])[:, None, None]
-        sums[s] += weights.T @ covariates
-        totals[s] += weights.sum(0)
-        squares += np.nansum(weights * residuals**2, 0) / variance[s]
-        counts += seen.sum(0)
+        residuals = np.where(seen, residuals, 0.0)
+        weights = seen * weight[:, None] / variance[s]
+        information.add(s, weights * gains[s] ** 2, covariates)
+        if surveyed:
+            scatter.add(s, (weights * gains[s] * residuals) ** 2, covariates)
+        squares += (weights * residuals**2).sum(0)
+        counts += weight @ seen if surveyed else seen.sum(0)
 
     # Each study has its own mean, so only differences within it count.
-    information -= np.einsum("sja,sjb,sj->jab", sums, sums, gains**2 / variance / totals.clip(1e-300))
-    values, vectors = np.linalg.eigh(information)
+    values, vectors = np.linalg.eigh(information.about(information.means))
     known = values > 1e-8
-    freedom = counts - (totals > 0).sum(0) - known.sum(1)
-    inverse = vectors / np.where(known, values, np.inf)[:, None] @ vectors.mT
-    scale = np.where(freedom > 0, squares / freedom.clip(1), np.nan)
-    return Errors(inverse * scale[:, None, None], freedom.clip(1), vectors * ~known[:, None] @ vectors.mT)
+    freedom = counts - (information.totals > 0).sum(0) - known.sum(1)
+    covariance = vectors / np.where(known, values, np.inf)[:, None] @ vectors.mT
+    if surveyed:
+        covariance = covariance @ scatter.about(information.means) @ covariance
+    scale = np.where(freedom > 0, (counts if surveyed else squares) / freedom.clip(1), np.nan)
+    return Errors(covariance * scale[:, None, None], freedom.clip(1), vectors * ~known[:, None] @ vectors.mT)
 
 
 def t_tests(estimate: np.ndarray, errors: Errors, contrast: np.ndarray, probability: float) -> dict[str, np.ndarray]:

@@ -11,7 +11,8 @@ from multistudy.data.errors import listing
 from multistudy.data.least_squares import learn_scaling
 from multistudy.data.scaling import Scaling
 from multistudy.data.shapes import MOST_CELLS
-from multistudy.diagnostics.factor.observations import source_of
+from multistudy.data.weights import for_population
+from multistudy.diagnostics.factor.observations import weighted_source
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_noise
 from multistudy.diagnostics.factor.safeguards import prepare
@@ -47,10 +48,11 @@ def fit_factors(
         shard = Shard(range(parts[0].start, parts[-1].stop), over_processes)
 
     with float64():
-        scaling, safeguards = (
-            (learn_scaling(data, shard), None) if model.is_plain else prepare(data, shard, options.seed)
-        )
-        source = (source_of if safeguards is None else safeguards.source)(data, scaling, shard)
+        if model.is_plain:
+            scaling, safeguards = for_population(learn_scaling(data, shard), data, shard), None
+        else:
+            scaling, safeguards = prepare(data, shard, options.seed)
+        source = (weighted_source if safeguards is None else safeguards.source)(data, scaling, shard)
         incomplete = int((source.counts < source.sizes[:, None]).any(0).sum())
         _require_memory(len(data.studies), incomplete, "incomplete variables", MOST_INCOMPLETE_PAIRS)
         if model.flat:

@@ -7,13 +7,31 @@ import numpy as np
 from multistudy.data import Studies
 from multistudy.data.census import Shard
 from multistudy.data.scaling import Scaling
+from multistudy.data.weights import survey_weights
 from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.factor.screening import weighted
 from multistudy.models.base import Observations
 
 
 def standardised(data: Studies, scaling: Scaling) -> Observations:
     """All the rows of `data` at once."""
     return Observations(scaling.standardise(data), data.study, scaling.covariates(data))
+
+
+def weighted_source(
+    data: Studies, scaling: Scaling, shard: Shard | None = None, precision: np.ndarray | None = None
+) -> Source:
+    """The training rows with their survey weights, if any, times any `precision` that averages one in each study."""
+    source = source_of(data, scaling, shard)
+    if data.weight is None:
+        return weighted(source, precision)
+    worth = survey_weights(data, scaling.informative)
+    sizes = np.bincount(data.study, worth * scaling.informative)
+    if precision is not None:
+        worth = worth * precision
+        worth *= (sizes / np.bincount(data.study, worth * scaling.informative))[data.study]
+    observed_share = source.counts / source.sizes[:, None]
+    return weighted(source._replace(sizes=sizes, counts=observed_share * sizes[:, None]), worth)
 
 
 def source_of(data: Studies, scaling: Scaling, shard: Shard | None = None) -> Source:

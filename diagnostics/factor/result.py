@@ -18,7 +18,7 @@ from multistudy.diagnostics.factor.composition import composition_of, draw_facto
 from multistudy.diagnostics.factor.correction import ScreenedPrediction
 from multistudy.diagnostics.factor.draws import Sample
 from multistudy.diagnostics.factor.novelty import misfits
-from multistudy.diagnostics.factor.observations import source_of
+from multistudy.diagnostics.factor.observations import weighted_source
 from multistudy.diagnostics.factor.orientation import Factors, shared_factors, specific_factors
 from multistudy.diagnostics.factor.rows import Prediction
 from multistudy.diagnostics.factor.safeguards import Safeguards
@@ -91,14 +91,20 @@ class FactorResult(Result):
     @property
     def factor_means(self) -> np.ndarray:
         """Each study's mean scores, (S, K), as far as the differences between the studies' means imply them."""
-        return composition_of(self.posterior, self.scaling, self.sizes).centred(self.sizes) @ self.shared.rotation.T
+        centred = composition_of(self.posterior, self.scaling, self.population).centred(self.population)
+        return centred @ self.shared.rotation.T
+
+    @property
+    def population(self) -> np.ndarray:
+        """What each study counts for in an average over them: its rows, or its share of the survey weights."""
+        return self.sizes if self.scaling.population is None else self.scaling.population
 
     # Rows
 
     def source(self) -> Source:
         """The training rows, as the engine had them."""
         if self.safeguards is None:
-            return source_of(self.data, self.scaling)
+            return weighted_source(self.data, self.scaling)
         return self.safeguards.source(self.data, self.scaling)
 
     @property
@@ -169,7 +175,7 @@ class FactorResult(Result):
         if axes == (1, 1):
             return self.factor_means[None, None]
         means, loadings = (self.scaling.to_standard(pooled(parameters[name]).mT) for name in ("means", "loadings"))
-        drawn = draw_factor_means(self.posterior, self.scaling, self.sizes, means, loadings, self.options.seed)
+        drawn = draw_factor_means(self.posterior, self.scaling, self.population, means, loadings, self.options.seed)
         return drawn.reshape(*axes, *drawn.shape[1:])
 
     @property
@@ -342,4 +348,6 @@ class FactorResult(Result):
     @property
     def loo_obstacle(self) -> str | None:
         """Why LOO can't use the draws, if it can't."""
+        if self.scaling.population is not None:
+            return "has survey weights"
         return "is a point estimate" if self.posterior.is_point_estimate else None

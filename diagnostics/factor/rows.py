@@ -10,6 +10,7 @@ from multistudy.data import DataError, Studies
 from multistudy.data.errors import listing
 from multistudy.data.scaling import Scaling
 from multistudy.data.shapes import MOST_CELLS
+from multistudy.data.weights import effective_weights
 from multistudy.diagnostics.factor.observations import standardised
 from multistudy.diagnostics.factor.orientation import Factors, specific_factors
 from multistudy.diagnostics.result import Result
@@ -100,7 +101,7 @@ class Prediction:
         noise = study_noise(self.posterior, scaling)
         # The terms to remove are set to their average, or to the reference's.
         if reference is None:
-            target = average_batch(means, noise, self.result.sizes, scaling.counts)
+            target = average_batch(means, noise, self.result.population, scaling.counts)
             typical_covariates = scaling.covariate_mean
         else:
             target = Batch(means[reference], noise[reference])
@@ -166,7 +167,11 @@ class Prediction:
                     yield Piece(study, start + positions, chunk.subset(positions))
 
     def _observations(self, data: Studies, number: int) -> Observations:
-        return standardised(data, self.scaling)._replace(study=np.full(len(data.x), number))
+        """Rows of one study, which gets this `number`. Survey weights matter only in fitting a new study."""
+        rows = standardised(data, self.scaling)._replace(study=np.full(len(data.x), number))
+        if data.weight is None:
+            return rows
+        return rows._replace(weight=effective_weights(data.weight, rows.study, rows.mask.any(1)))
 
     def _fit_of(self, study: int, known: FactorPosterior) -> StudyFit:
         if study < known.structure.studies:

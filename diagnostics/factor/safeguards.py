@@ -12,10 +12,11 @@ from multistudy.data.least_squares import learn_scaling
 from multistudy.data.ranges import Range
 from multistudy.data.scaling import Scaling
 from multistudy.data.survey import Survey, take_survey
-from multistudy.diagnostics.factor.observations import source_of
+from multistudy.data.weights import for_population
+from multistudy.diagnostics.factor.observations import source_of, weighted_source
 from multistudy.inference.factor.backend.sources import Source
 from multistudy.inference.factor.outliers import Outliers, Rules
-from multistudy.inference.factor.screening import screen, weighted
+from multistudy.inference.factor.screening import screen
 
 
 class RowRecord(NamedTuple):
@@ -46,8 +47,8 @@ class Safeguards:
         """The training rows as the engines get them: weighted, and without the outliers."""
         assert self.rows is not None
         kept = replace(scaling, counts=self.counts, informative=self.rows.used)
-        source = source_of(edited(data, self.rows.edits), kept, shard)
-        return weighted(source, self.rows.weight if np.isfinite(self.rules.tail) else None)
+        precision = self.rows.weight if np.isfinite(self.rules.tail) else None
+        return weighted_source(edited(data, self.rows.edits), kept, shard, precision)
 
 
 def prepare(data: Studies, shard: Shard, seed: int) -> tuple[Scaling, Safeguards]:
@@ -67,6 +68,7 @@ def prepare(data: Studies, shard: Shard, seed: int) -> tuple[Scaling, Safeguards
         except DataError:  # the design needs the bad rows, so only cells go
             outliers = Outliers(*(part[outliers.columns >= 0] for part in outliers))
             scaling, cleaned = _standardise(edited(data, _leaving_out(outliers)), shard)
+    scaling = for_population(scaling, edited(data, _leaving_out(outliers)), shard)
 
     weight = np.ones(len(data.study)) if screening.weight is None else screening.weight
     used = scaling.informative

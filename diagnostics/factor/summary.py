@@ -11,6 +11,7 @@ from multistudy.data.formulas import term_name
 from multistudy.data.notes import scaling_notes
 from multistudy.diagnostics.factor import tables
 from multistudy.diagnostics.factor.batch_summary import batch_facts, batch_notes
+from multistudy.diagnostics.factor.likelihood_summary import likelihood_facts
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.summary import Description, by_study, data_facts, engine_facts, engine_notes, short_list
 from multistudy.inference.factor.state import SHARED, SPECIFIC
@@ -35,7 +36,7 @@ def _facts(result: FactorResult) -> dict[str, str]:
     data = result.data
     structure = result.posterior.structure
     has_specific = isinstance(result.model, MultiStudyFactors)
-    facts = data_facts(result) | {"Prior": str(result.model.prior)} | engine_facts(result)
+    facts = data_facts(result) | likelihood_facts(result) | {"Prior": str(result.model.prior)} | engine_facts(result)
     facts["Factors"] = f"{structure.shared} shared" if has_specific else str(structure.shared)
     if structure.shared and result.model.loading_prior.sparse:
         selected = result.shared.selected

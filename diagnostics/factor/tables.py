@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from multistudy.data import Studies
+from multistudy.data.weights import survey_weights
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_noise
 from multistudy.inference.factor.outliers import Outliers
@@ -56,7 +57,7 @@ def variance_explained(result: FactorResult) -> pd.DataFrame:
 
 def overall_variance_explained(result: FactorResult) -> pd.Series:
     """Each source's share of the variance, averaged over the studies by their sizes."""
-    return variance_explained(result).mul(result.sizes / result.sizes.sum(), axis=0).sum()
+    return variance_explained(result).mul(result.population / result.population.sum(), axis=0).sum()
 
 
 def outlier_table(data: Studies, outliers: Outliers) -> pd.DataFrame:
@@ -70,9 +71,11 @@ def outlier_table(data: Studies, outliers: Outliers) -> pd.DataFrame:
 def information_criteria(result: FactorResult) -> pd.Series:
     """The maximum log-likelihood, the number of free parameters, AIC and BIC."""
     scaling = result.scaling
-    log_likelihood = result.log_density(result.read(None)).sum()
+    data = result.read(None)
+    worth = survey_weights(data, scaling.informative)
+    log_likelihood = worth @ result.log_density(data)
     measured = (scaling.counts[:, scaling.modelled] > 0).sum(1)
     parameters = free_parameters(result.posterior.structure, len(scaling.slope), measured)
     aic = 2 * parameters - 2 * log_likelihood
-    bic = math.log(scaling.informative.sum()) * parameters - 2 * log_likelihood
+    bic = math.log(worth @ scaling.informative) * parameters - 2 * log_likelihood
     return pd.Series({"log_likelihood": log_likelihood, "parameters": parameters, "aic": aic, "bic": bic})

@@ -21,7 +21,7 @@ from multistudy.inference.factor.average_study import rescale_sites
 from multistudy.inference.factor.backend.padding import fitted_width, in_use, to_state
 from multistudy.inference.factor.backend.passes import draw_scores
 from multistudy.inference.factor.backend.sources import Source
-from multistudy.inference.factor.backend.tiles import Tiles, arrange
+from multistudy.inference.factor.backend.tiles import Tiles, arrange_for_sampling
 from multistudy.inference.factor.m_step import residual_squares, sweep_columns
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.problem import Problem
@@ -171,7 +171,7 @@ class FactorGibbs(MCMCKernel):
 def fit(problem: Problem) -> FactorPosterior:
     """Run chains from starts that are spread more widely than the variational fit, until they agree."""
     guide = cavi.fit(problem)
-    rows = arrange(problem.source)
+    rows = arrange_for_sampling(problem.source)
     starts = sampling.dispersed_starts(guide, problem)
     run = _run(problem.model, rows, len(problem.source.study), guide, starts, problem.options, STOPPING_RULE)
     stats = FitStats(run.convergence.meets(TRUSTED), run.sweeps, convergence=run.convergence)
@@ -185,7 +185,8 @@ def short_runs(model: FactorModel, source: Source, guide: FactorPosterior, optio
     bytes_per_draw = options.chains * (size_of(weights) + sampling.row_bytes(guide, len(source.study)))
     affordable = draws_to_keep(8 * bytes_per_draw) // BLOCK * BLOCK
     options = replace(options, draws=options.draws or min(affordable, SHORT_RUN.most))
-    run = _run(model, arrange(source), len(source.study), guide, [start] * options.chains, options, SHORT_RUN)
+    rows = arrange_for_sampling(source)
+    run = _run(model, rows, len(source.study), guide, [start] * options.chains, options, SHORT_RUN)
     align(run.draws, guide, model.loading_prior.sparse)
     return run
 

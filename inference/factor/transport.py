@@ -142,15 +142,17 @@ class CarriedSums:
         self.weighted = np.zeros((2, studies, variables))  # their number and sum, weighted as they were in the fit
         self.rows = np.zeros((3, studies, 1))  # the rows' number, and sums of their mean squares and of those squared
 
-    def add(self, study: int, carried: np.ndarray, weight: np.ndarray, spread: np.ndarray) -> None:
-        """Count some rows, with NaN in the cells to leave out."""
+    def add(
+        self, study: int, carried: np.ndarray, precision: np.ndarray, worth: np.ndarray, spread: np.ndarray
+    ) -> None:
+        """Count some rows, with NaN in the cells to leave out. Each has a `precision`, and a `worth` in rows."""
         seen = ~np.isnan(carried)
         cells = np.where(seen, carried, 0.0)
         squares = cells**2
-        self.powers[:, study] += seen.sum(0), cells.sum(0), squares.sum(0), np.einsum("ij,ij->j", squares, squares)
-        self.weighted[:, study] += weight @ seen, weight @ cells
-        mean_squares = (squares @ spread**-2 / seen.sum(1).clip(1))[seen.any(1)]
-        self.rows[:, study, 0] += len(mean_squares), mean_squares.sum(), mean_squares @ mean_squares
+        self.powers[:, study] += worth @ seen, worth @ cells, worth @ squares, worth @ squares**2
+        self.weighted[:, study] += worth * precision @ seen, worth * precision @ cells
+        mean_squares = squares @ spread**-2 / seen.sum(1).clip(1)
+        self.rows[:, study, 0] += worth @ seen.any(1), worth @ mean_squares, worth @ mean_squares**2
 
     def calibration(self, reference: int | None, known: Calibration | None = None) -> Calibration:
         """Shrink the studies' remaining differences in log variance by empirical Bayes: overall, and then by variable.

@@ -20,7 +20,7 @@ class Minibatches:
         self._bounds = np.asarray(tiles.bounds)
         self.size = min(size, self._bounds[-1])
 
-        sizes = np.asarray(tiles.totals.sizes)
+        sizes = np.diff(self._bounds)
         self._quota = np.ceil(self.size * sizes / sizes.sum()).astype(int)
         self.weights = sizes / self._quota  # what each study's sums are multiplied by
         self._height = tile_height(self.size, len(sizes), tiles.totals.variables, tiles.rows.observed is None)

@@ -74,6 +74,12 @@ def draw_scores(pool: RandomPool, tiles: Tiles, state: State) -> SufficientStats
         if wishart_roots is not None:
             root = cholesky(scores.covariance) @ wishart_roots[study] * (start == tiles.bounds[study])
             further_squares = root @ root.mT
+        if tiles.surveyed:
+            # A row that is worth w adds w times its scores' chance part to their squares. Under Kish's scaling,
+            # Σw² = Σw, so each sum then has the mean and the variance that it would have in Σw ordinary rows.
+            chance = (drawn - scores.mean) * inside
+            excess = (rows.design[:, :1] ** 2 - 1) * chance
+            further_squares = excess[:, :, None] * chance[:, None]
         return sum_over_rows(rows, drawn, further_squares, tiles.totals.incomplete, inside)
 
     return _sum_over_tiles(tiles, state, of_tile)

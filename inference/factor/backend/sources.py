@@ -22,7 +22,8 @@ class Source(NamedTuple):
     """Observations that can be read when they are needed, perhaps by several processes.
 
     EM and VI raise a row's likelihood to its weight. The Gibbs sampler takes the weight as the row's precision. For
-    complete rows whose weights average one in each study, the two are the same.
+    complete rows whose weights average one in each study, the two are the same. Survey weights average less, and the
+    sampler allows for that.
     """
 
     read: Callable[[range], Iterable[tuple[int, Observations]]]  # the chunks of some rows, each with its position
@@ -60,6 +61,11 @@ class Source(NamedTuple):
     def lengths(self) -> np.ndarray:
         """The number of rows with data in each study, whatever their weights."""
         return np.bincount(self.study + 1, minlength=len(self.sizes) + 1)[1:]
+
+    @property
+    def surveyed(self) -> bool:
+        """Whether the rows are worth less than their number, as under uneven survey weights."""
+        return not np.allclose(self.sizes, self.lengths)
 
     @property
     def complete(self) -> bool:

@@ -32,6 +32,7 @@ class Tiles:
     totals: Totals
     height: int = field(metadata={"static": True})
     compressed: bool = field(default=False, metadata={"static": True})
+    surveyed: bool = field(default=False, metadata={"static": True})  # whether the rows are worth less than they number
 
     def studies(self) -> Iterator[slice]:
         """Where each study's rows lie."""
@@ -58,6 +59,12 @@ def arrange(source: Source, compress: bool = True, room: int = 0) -> Tiles:
     if compress and source.compressible:
         return _compressed(source)
     return lay_out(source, source.read(source.part), source.part, room)
+
+
+def arrange_for_sampling(source: Source) -> Tiles:
+    """Lay out the rows for the Gibbs sampler, which takes compressed rows only if a study is worth far more."""
+    width = 1 + source.terms + source.counts.shape[1]
+    return arrange(source, compress=not source.surveyed or source.sizes.min() >= 2 * width)
 
 
 def lay_out(source: Source, chunks: Iterable[tuple[int, Observations]], part: range, room: int = 0) -> Tiles:
@@ -89,7 +96,8 @@ def lay_out(source: Source, chunks: Iterable[tuple[int, Observations]], part: ra
         design[target] = regressors
         if observed is not None:
             observed[target] = seen
-    return Tiles(Rows(x, design, observed), bounds, cursors[::2].copy(), _totals(source, x, bounds), height)
+    totals = _totals(source, x, bounds)
+    return Tiles(Rows(x, design, observed), bounds, cursors[::2].copy(), totals, height, surveyed=source.surveyed)
 
 
 def _compressed(source: Source) -> Tiles:
