@@ -90,6 +90,11 @@ class Schema:
     samples_in: str | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def row_columns(self) -> list[Any]:
+        """The columns of numbers that belong to whole rows, and are no covariates."""
+        return as_list(self.weight_column)
+
     def position(self, study: Hashable) -> int:
         """Where the label `study` is in `studies`."""
         place = int(locate(pd.Series([study]), self.studies)[0])

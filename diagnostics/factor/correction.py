@@ -263,7 +263,7 @@ class ScreenedPrediction(Prediction):
         positions = np.flatnonzero(self.data.study == study)
         sums = CarriedSums(1, self.posterior.structure.variables)
         piece = Piece(study, positions, self.data.subset(positions))
-        used = self._new_rows[study].mask.any(1)
+        used = self._new_rows[study].mask.sum(1) > 0
         self._count(sums, 0, piece, np.ones(len(positions)), survey_weights(piece.data, used), used)
         own = self._as_asked(sums.calibration(None, known))
         return own.shift[0], own.log_stretch[0]

@@ -151,10 +151,11 @@ def regression_errors(
 
     If the rows are `surveyed`, their weights are no precisions, and the errors are the sandwich estimator's.
     """
-    information = _Moments(*variance.shape, terms)
-    scatter = _Moments(*variance.shape, terms)  # of each row's part in the estimating equations
-    squares = np.zeros(variance.shape[1])
-    counts = np.zeros(variance.shape[1])
+    studies, variables = variance.shape
+    information = _Moments(studies, variables, terms)
+    scatter = _Moments(studies, variables, terms)  # of each row's part in the estimating equations
+    squares = np.zeros(variables)
+    counts = np.zeros(variables)
     for s, residuals, covariates, weight in blocks:
         seen = ~np.isnan(residuals)
         residuals = np.where(seen, residuals, 0.0)

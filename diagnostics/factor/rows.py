@@ -171,7 +171,7 @@ class Prediction:
         rows = standardised(data, self.scaling)._replace(study=np.full(len(data.x), number))
         if data.weight is None:
             return rows
-        return rows._replace(weight=effective_weights(data.weight, rows.study, rows.mask.any(1)))
+        return rows._replace(weight=effective_weights(data.weight, rows.study, rows.mask.sum(1) > 0))
 
     def _fit_of(self, study: int, known: FactorPosterior) -> StudyFit:
         if study < known.structure.studies:
