@@ -84,6 +84,9 @@ def fit(
         Columns, _data("Values that mean missing; by column, as in age=999; or none, if all are real.", "-99,999")
     ] = None,
     weights: Annotated[str | None, _data("The column of survey weights.", "COL")] = None,
+    library_size: Annotated[
+        str | None, _data("The column of sequencing depths, or none. By default they are estimated.", "COL")
+    ] = None,
     transform: Annotated[str | None, _data("log for amounts, or log1p for counts.", "NAME")] = None,
     drop_unlabelled: Annotated[
         bool, typer.Option("--drop-unlabelled", help="Drop rows with no study or covariate.", rich_help_panel="Data")
@@ -132,6 +135,7 @@ def fit(
         "coding": _coding(coding),
         "missing": _missing(missing),
         "weights": weights,
+        "library_size": False if library_size == "none" else library_size,
         "transform": transform,
         "drop_unlabelled": drop_unlabelled,
         "samples": samples or None,

@@ -249,7 +249,7 @@ class FactorFit(Fit):
             Row × variable, in the data's own units.
         """
         prediction = self._predict(new)
-        return _cells(prediction, prediction.fitted())
+        return _cells(prediction, prediction.data.at_own_depths(prediction.in_units(prediction.fitted())))
 
     def corrected(self, new: NewRows = None) -> pd.DataFrame:
         """The data without their batch effects, as if from one average study or from the data's `reference`.
@@ -270,7 +270,7 @@ class FactorFit(Fit):
             Row × variable, in the data's own units. Missing cells stay missing.
         """
         prediction = self._predict(new)
-        return _cells(prediction, prediction.corrected())
+        return _corrected(prediction)
 
     def log_density(self, new: NewRows = None) -> pd.Series:
         """The log predictive density of each row, with its scores and missing cells integrated out.
@@ -377,7 +377,7 @@ class FactorFit(Fit):
         return named
 
     def _tables_of(self, prediction: Prediction) -> dict[str, pd.DataFrame]:
-        named = {"scores": self._scores(prediction), "corrected": _cells(prediction, prediction.corrected())}
+        named = {"scores": self._scores(prediction), "corrected": _corrected(prediction)}
         if self.model.ranks[1] != 0:
             named["specific_scores"] = pd.concat(_specific_scores(prediction), names=["study"])
         return named
@@ -385,7 +385,11 @@ class FactorFit(Fit):
 
 def _cells(prediction: Prediction, values: np.ndarray) -> pd.DataFrame:
     data = prediction.data
-    return pd.DataFrame(prediction.in_units(values), data.index, data.variables, copy=False)
+    return pd.DataFrame(values, data.index, data.variables, copy=False)
+
+
+def _corrected(prediction: Prediction) -> pd.DataFrame:
+    return _cells(prediction, prediction.in_units(prediction.corrected()))
 
 
 def _specific_scores(prediction: Prediction) -> dict[Hashable, pd.DataFrame]:

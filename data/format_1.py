@@ -32,6 +32,7 @@ def studies_from_format_1(record: dict[str, Any]) -> Studies:
         transform=Transform(record["transform"]),
         layer=record["layer"],
         by_table=record["by_table"],
+        library_size=False,
     )
     x = record["x"]
     covariates = record["covariates"].set_axis(record["index"])

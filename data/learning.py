@@ -22,6 +22,7 @@ from multistudy.data.columns import (
     require_unique,
 )
 from multistudy.data.covariates import classify, empty_cells, learn_levels
+from multistudy.data.depths import Depths
 from multistudy.data.errors import DataError
 from multistudy.data.io.backed import BackedRows
 from multistudy.data.io.parquet import ParquetRows
@@ -29,8 +30,10 @@ from multistudy.data.layouts import explain_layout
 from multistudy.data.missing import Missing, MissingCodes
 from multistudy.data.roles import Roles, assign
 from multistudy.data.rows import (
+    POSITIVE_DEPTHS,
     POSITIVE_WEIGHTS,
     Rows,
+    depth_column,
     empty_throughout,
     indexed_by_id,
     positive_numbers,
@@ -66,6 +69,7 @@ class Keywords(NamedTuple):
     coding: Mapping[Any, Any] | None
     missing: Missing
     weights: Hashable | None
+    library_size: Hashable | None
     transform: str | None
     drop_unlabelled: bool
 
@@ -73,6 +77,10 @@ class Keywords(NamedTuple):
 def learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
     """The schema and the rows of a training `table`."""
     require_known(given.transform)
+    if given.library_size is True:
+        raise DataError("`library_size` takes a column, or False for no depths. Leave it out to have them estimated.")
+    if depth_column(given.library_size) and given.transform == "log":
+        raise DataError("`library_size` is for counts. Use transform='log1p', or likelihood='counts' and no transform.")
     try:
         return _learn(table, given)
     except DataError as error:
@@ -91,12 +99,13 @@ def _learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
     if given.id is not None and given.id == frame.index.name and given.id not in frame.columns:
         frame = frame.reset_index()
     named: dict[str, Names] = {"study": study_column, "id": given.id, "weights": given.weights}
-    named |= {"ignored": given.ignore, "variable": given.variables}
+    named |= {"ignored": given.ignore, "variable": given.variables, "library_size": depth_column(given.library_size)}
     roles = assign(frame.columns, gathered.annotations, given.covariates, given.remove, **named)
     gathered.refuse_misspelled(roles.covariates)
     missing = MissingCodes.declared(given.missing, roles.variables, roles.covariates)
 
     label_columns = [*as_list(roles.study), *as_list(roles.id), *as_list(roles.weights), *roles.covariates]
+    label_columns += as_list(roles.library_size)
     labels = indexed_by_id(stored.labels(label_columns) if stored else frame[label_columns], roles.id)
     schema, rows, kept = _learn_labels(missing.emptied_in(labels, roles.covariates), roles, missing, given)
     schema = replace(schema, by_table=by_table, layer=given.layer, samples_in=given.samples_in)
@@ -125,7 +134,7 @@ def _learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
         chunks = (schema.values(chunk) for _, chunk in on_disk.chunks(range(len(on_disk)), schema.variables))
         return replace(schema, transform=learn_transform(given.transform, chunks)), replace(rows, x=on_disk)
     schema = replace(schema, transform=learn_transform(given.transform, np.array_split(x, 1 + x.size // CHUNK)))
-    return schema, replace(rows, x=schema.transformed(x, cells.index), unmatched=gathered.unmatched)
+    return schema, replace(rows, x=schema.transformed(x, cells.index, rows.offset), unmatched=gathered.unmatched)
 
 
 def _on_disk(table: Any, given: Keywords) -> Stored | None:
@@ -197,7 +206,14 @@ def _learn_labels(
     if given.reference is not None:
         schema = replace(schema, reference=schema.position(given.reference))
     weight = None if roles.weights is None else positive_numbers(labels[[roles.weights]], "weight", POSITIVE_WEIGHTS)
-    return schema, schema.rows(None, values, position, weight=weight, dropped=dropped), kept
+    offset = None
+    if roles.library_size is not None:
+        sizes = positive_numbers(labels[[roles.library_size]], "library size", POSITIVE_DEPTHS)
+        schema = replace(schema, library_size=roles.library_size, depths=Depths(typical_size=float(np.median(sizes))))
+        offset = np.log(sizes / np.median(sizes))
+    elif given.library_size is False:
+        schema = replace(schema, library_size=False)
+    return schema, schema.rows(None, values, position, weight=weight, offset=offset, dropped=dropped), kept
 
 
 def _numbered_labels(column: pd.Series) -> pd.Series:

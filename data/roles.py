@@ -16,6 +16,7 @@ class Roles(NamedTuple):
     study: Hashable | None
     id: Hashable | None
     weights: Hashable | None
+    library_size: Hashable | None
     keep: list[Term]
     remove: list[Term]
     variables: pd.Index
@@ -29,11 +30,12 @@ class Roles(NamedTuple):
 def assign(columns: pd.Index, annotations: pd.Index, covariates: Names, remove: Names, **named: Names) -> Roles:
     """Give each of the `columns` its role.
 
-    `named` has the `study`, `id`, `weights`, `ignored` and `variable` columns.
+    `named` has the `study`, `id`, `weights`, `library_size`, `ignored` and `variable` columns.
     `annotations` are variables only if named so.
     """
     found = {role: find(columns, names, role) for role, names in named.items()}
-    for role in "study", "id", "weights":
+    single = "study", "id", "weights", "library_size"
+    for role in single:
         if len(found[role]) > 1:
             raise DataError(f"`{role}` takes one column, not {listing(found[role])}. Join them into one.")
     study = next(iter(found["study"]), None)
@@ -52,4 +54,5 @@ def assign(columns: pd.Index, annotations: pd.Index, covariates: Names, remove: 
     variables = others if named["variable"] is None else pd.Index(found["variable"])
     if variables.empty:
         raise DataError(f"No column is left to model. The table has {listing(columns, 8)}.")
-    return Roles(study, next(iter(found["id"]), None), next(iter(found["weights"]), None), kept, removed, variables)
+    one_each = {role: next(iter(found[role]), None) for role in single}
+    return Roles(**one_each, keep=kept, remove=removed, variables=variables)

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from multistudy.data.columns import blank, find, loose, numbers, refuse_cells, require_unique
+from multistudy.data.columns import as_list, blank, find, loose, numbers, refuse_cells, require_unique
 from multistudy.data.errors import DataError, count, listing
 
 ONE_STUDY = "all"  # the study of every row, in a table with no study column
 POSITIVE_WEIGHTS = "Weights must be positive numbers. Leave out the rows that should not count."
+POSITIVE_DEPTHS = "Library sizes must be positive numbers. Leave out the samples that have no reads."
 
 
 def _no_labels() -> pd.Index:
@@ -66,6 +67,11 @@ def positive_numbers(column: pd.DataFrame, kind: str, advice: str) -> np.ndarray
     values = numbers(column, advice)
     refuse_cells(column, ~(values > 0), f"not a positive {kind}", advice)
     return values[:, 0].copy()
+
+
+def depth_column(library_size: Hashable | None) -> list[Any]:
+    """The column that the keyword `library_size` names, in a list; or an empty list."""
+    return [] if isinstance(library_size, bool) else as_list(library_size)
 
 
 def empty_throughout(empty: np.ndarray, study: pd.Series) -> np.ndarray:

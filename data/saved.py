@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from multistudy.data.depths import Depths
 from multistudy.data.labels import as_coordinate, index_from_json, index_to_json, label_from_json, label_to_json
 from multistudy.data.missing import MissingCodes
 from multistudy.data.schema import Schema
@@ -101,6 +102,8 @@ def _schema_group(schema: Schema) -> xr.Dataset:
         "layer": schema.layer,
         "by_table": schema.by_table,
         "samples_in": schema.samples_in,
+        "library_size": label_to_json(schema.library_size),
+        "typical_library_size": schema.depths and schema.depths.typical_size,
         "notes": schema.notes,
     }
     group = xr.Dataset(coords=coordinates, attrs={"description": json.dumps(description)})
@@ -110,6 +113,8 @@ def _schema_group(schema: Schema) -> xr.Dataset:
         group.coords["term"] = as_coordinate(pd.Index([column.name for column in schema.terms.columns]))
     if schema.transform.offset is not None:
         group["log_offset"] = "feature", schema.transform.offset, {"long_name": "c in log(x + c)"}
+    if schema.depths is not None and schema.depths.profile is not None:
+        group["depth_profile"] = "feature", schema.depths.profile, {"long_name": "the counts at a depth of one"}
     return group
 
 
@@ -140,8 +145,16 @@ def _read_schema(group: xr.Dataset) -> Schema:
         layer=description["layer"],
         by_table=description["by_table"],
         samples_in=description["samples_in"],
+        library_size=label_from_json(description.get("library_size", False)),
+        depths=_read_depths(group, description.get("typical_library_size")),
         notes=tuple(description["notes"]),
     )
+
+
+def _read_depths(group: xr.Dataset, typical_size: float | None) -> Depths | None:
+    if "depth_profile" in group:
+        return Depths(profile=group["depth_profile"].to_numpy())
+    return None if typical_size is None else Depths(typical_size)
 
 
 def _describe_terms(terms: Terms) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class Scaling:
         counted = ~np.isnan(data.x) & self.modelled & ~self.flat_in(data.study)
         total = -np.einsum("ij,j->i", counted, np.log(np.where(self.modelled, self.scale, 1.0)))
         if data.transform.name:
-            total += data.transform.log_derivative(data.x).sum(1, where=counted)
+            total += data.log_derivative().sum(1, where=counted)
         return total
 
     # Parameters

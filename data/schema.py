@@ -21,12 +21,15 @@ from multistudy.data.columns import (
     refuse_cells,
 )
 from multistudy.data.covariates import empty_cells
+from multistudy.data.depths import Depths
 from multistudy.data.errors import DataError, count, listing
 from multistudy.data.formulas import columns_of, term_name
 from multistudy.data.missing import MissingCodes
 from multistudy.data.rows import (
+    POSITIVE_DEPTHS,
     POSITIVE_WEIGHTS,
     Rows,
+    depth_column,
     empty_throughout,
     indexed_by_id,
     positive_numbers,
@@ -70,6 +73,10 @@ class Schema:
         Whether each study came as a table of its own.
     samples_in : {"rows", "columns"} or None
         Which way round the tables were said to be.
+    library_size : label, False or None
+        The column of the rows' depths; False if they have none; or None if a fit may estimate them.
+    depths : Depths or None
+        How each row's depth is found, once that is settled.
     notes : tuple of str
         Sentences on how columns were read.
     """
@@ -88,12 +95,14 @@ class Schema:
     layer: str | None = None
     by_table: bool = False
     samples_in: str | None = None
+    library_size: Hashable | None = None
+    depths: Depths | None = None
     notes: tuple[str, ...] = ()
 
     @property
     def row_columns(self) -> list[Any]:
         """The columns of numbers that belong to whole rows, and are no covariates."""
-        return as_list(self.weight_column)
+        return as_list(self.weight_column) + depth_column(self.library_size)
 
     def position(self, study: Hashable) -> int:
         """Where the label `study` is in `studies`."""
@@ -116,11 +125,16 @@ class Schema:
         x[missing] = np.nan
         return x
 
-    def transformed(self, x: np.ndarray, index: pd.Index) -> np.ndarray:
-        """The `values` of the rows labelled `index`, on the scale on which they are modelled. `x` is overwritten."""
+    def transformed(self, x: np.ndarray, index: pd.Index, offset: np.ndarray | None = None) -> np.ndarray:
+        """The `values` of the rows labelled `index`, on the scale on which they are modelled. `x` is overwritten.
+
+        Before a logarithm, counts are divided by their rows' depths, whose logarithms are the `offset`.
+        """
         if self.transform.name is not None:
             fix = f"{self.transform.name} is for counts and amounts; these may be logged already."
             refuse_cells(pd.DataFrame(x, index, self.variables, copy=False), x < 0, "negative", fix)
+            if offset is not None:
+                x /= np.exp(offset)[:, None]
         return self.transform.forward(x, out=x)
 
     def rows(self, x: Any, covariates: pd.DataFrame, study: np.ndarray, **others: Any) -> Rows:
@@ -151,11 +165,13 @@ class Schema:
             schema = self._with_studies(study)
         x = self.values(cells, gathered.absent(cells.columns) | lacking)
         self.missing.refuse_undeclared(x, self.variables)
+        offset = self._depths_in(frame, x)
         return schema, schema.rows(
-            self.transformed(x, frame.index),
+            self.transformed(x, frame.index, offset),
             self.terms.values(labels),
             encode(study, schema.studies),
             weight=self._weights_in(frame) if len(schema.studies) > len(self.studies) else None,
+            offset=offset,
             unmatched=gathered.unmatched,
             notes=tuple(notes),
         )
@@ -164,6 +180,15 @@ class Schema:
         """The survey weights in `frame`, if it has their column. Only the fit of a new study needs them."""
         places = match(frame.columns, pd.Index(as_list(self.weight_column), tupleize_cols=False))
         return positive_numbers(frame.iloc[:, places], "weight", POSITIVE_WEIGHTS) if (places >= 0).any() else None
+
+    def _depths_in(self, frame: pd.DataFrame, counts: np.ndarray) -> np.ndarray | None:
+        """The logarithm of each row's depth, if the training rows had depths."""
+        if self.depths is None:
+            return None
+        if self.depths.typical_size is None:
+            return self.depths.estimate(counts.clip(0))
+        column = frame[find(frame.columns, self.library_size, "library size")]
+        return np.log(positive_numbers(column, "library size", POSITIVE_DEPTHS) / self.depths.typical_size)
 
     def _variables_in(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
         """The variables' columns of `frame`, and which of them it lacks. Lacking most, it is some other table."""

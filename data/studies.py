@@ -10,6 +10,7 @@ import pandas as pd
 
 from multistudy.data.answers import Codes
 from multistudy.data.columns import Names
+from multistudy.data.depths import Depths
 from multistudy.data.errors import count, listing
 from multistudy.data.learning import Keywords, learn
 from multistudy.data.missing import Missing, MissingCodes
@@ -64,9 +65,12 @@ class Studies:
         there are none.
     weights : label, optional
         A column of survey weights, which must be positive. New rows need none.
+    library_size : label or False, optional
+        For counts: a column of each row's sequencing depth, or False if rows don't differ in that. Left out, a factor
+        model estimates the depths, under likelihood="counts" and for 50 or more variables of counts under "log1p".
     transform : {"log", "log1p"}, optional
         "log" models amounts in any units as log(x + c), where c follows each variable's scale. "log1p" models
-        counts as log(1 + x).
+        counts as log(1 + x / depth).
     drop_unlabelled : bool, default False
         Whether to drop the rows that lack a study or a covariate, or refuse them.
 
@@ -129,6 +133,7 @@ class Studies:
         coding: Mapping[Any, Any] | None = None,
         missing: Missing = None,
         weights: Hashable | None = None,
+        library_size: Hashable | None = None,
         transform: str | None = None,
         drop_unlabelled: bool = False,
     ) -> None:
@@ -148,6 +153,7 @@ class Studies:
             coding=coding,
             missing=missing,
             weights=weights,
+            library_size=library_size,
             transform=transform,
             drop_unlabelled=drop_unlabelled,
         )
@@ -182,8 +188,10 @@ class Studies:
         """
         if not isinstance(table, Studies):
             schema, rows = self.schema.read(table, new_studies, sheet)
-        elif table.terms is self.terms:
+        elif table.terms is self.terms and table.schema.depths is self.schema.depths:
             return table
+        elif table.terms is self.terms and table.schema.depths is None and self.schema.depths is not None:
+            return table.at_depths(self.schema.depths)
         else:
             # Its answers and missing codes have been read already.
             plain = replace(self.schema, codes={}, missing=MissingCodes(checked=False))
@@ -197,6 +205,25 @@ class Studies:
         """Some of the `rows`, by position or mask, with the same schema. `x` are their cells, if already read."""
         return self.from_parts(self.schema, self.rows.take(rows, x))
 
+    def at_depths(self, depths: Depths, offset: np.ndarray | None = None) -> Self:
+        """These counts, which have no depths yet, with the `depths`. `offset` has their logarithms, if known."""
+        if offset is None:
+            offset = np.concat([depths.estimate(self.transform.inverse(x)) for _, x in self.chunks()])
+        schema = replace(self.schema, depths=depths)
+        x = self.x
+        if self.in_memory and self.transform.name:
+            x = schema.transformed(self.transform.inverse(x), self.index, offset)
+        return self.from_parts(schema, replace(self.rows, x=x, offset=offset))
+
+    def at_own_depths(self, values: np.ndarray) -> np.ndarray:
+        """Cells whose transform has been undone, at each row's own depth again."""
+        return values * np.exp(self.offset)[:, None] if self.transform.name and self.offset is not None else values
+
+    def log_derivative(self) -> np.ndarray:
+        """The logarithm of the derivative of each cell of `x` by its own value."""
+        derivative = self.transform.log_derivative(self.x)
+        return derivative - self.offset[:, None] if self.transform.name and self.offset is not None else derivative
+
     def without_rows(self) -> Self:
         """The same schema with no rows, and so with no row's values, covariates or ID. It can still read new rows."""
         covariates = pd.DataFrame(columns=self.covariates.columns, index=pd.RangeIndex(0), dtype=float)
@@ -204,7 +231,7 @@ class Studies:
         return self.from_parts(self.schema, rows)
 
     def labels(self) -> pd.DataFrame:
-        """Each row's study, covariates and weight, as a table."""
+        """Each row's study, covariates, weight and given library size, as a table."""
         table = pd.DataFrame(index=self.index)
         if self.study_column is not None:
             table[self.study_column] = pd.Categorical.from_codes(self.study, self.studies)
@@ -216,11 +243,14 @@ class Studies:
                 table[name] = pd.Categorical.from_codes(values.fillna(-1).to_numpy(int), known)
         if self.weight is not None:
             table[self.schema.weight_column] = self.weight.copy()
+        if self.offset is not None and self.schema.depths is not None and self.schema.depths.typical_size:
+            table[self.schema.library_size] = self.schema.depths.typical_size * np.exp(self.offset)
         return table
 
     def to_frame(self) -> pd.DataFrame:
         """A table of each row's study, covariates and weight, and of the variables as numbers before any transform."""
-        cells = pd.DataFrame(self.transform.inverse(np.asarray(self.x)), self.index, self.variables, copy=True)
+        values = self.at_own_depths(self.transform.inverse(np.asarray(self.x)))
+        cells = pd.DataFrame(values, self.index, self.variables, copy=True)
         return pd.concat([self.labels(), cells], axis=1)
 
     def position(self, study: Hashable) -> int:
@@ -233,8 +263,11 @@ class Studies:
         if self.in_memory:
             size = chunk_rows(len(self.variables))
             return ((start, self.x[start : min(start + size, part.stop)]) for start in part[::size])
-        frames = self.x.chunks(part, self.variables)
-        return ((start, self.schema.transformed(self.schema.values(frame), frame.index)) for start, frame in frames)
+        return ((start, self._read(start, frame)) for start, frame in self.x.chunks(part, self.variables))
+
+    def _read(self, start: int, frame: pd.DataFrame) -> np.ndarray:
+        offset = None if self.offset is None else self.offset[start : start + len(frame)]
+        return self.schema.transformed(self.schema.values(frame), frame.index, offset)
 
     @property
     def x(self) -> Any:
@@ -293,7 +326,7 @@ class Studies:
 
     @property
     def offset(self) -> np.ndarray | None:
-        """Each row's known shift of the linear predictor, or None."""
+        """The logarithm of each row's depth, if depths were given or, in a fit's `data`, estimated."""
         return self.rows.offset
 
     @property

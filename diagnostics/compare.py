@@ -64,7 +64,7 @@ def _arviz_table(scores: dict[Any, Any], orders: dict[Any, np.ndarray]) -> pd.Da
 def _cells(result: Result) -> pd.DataFrame:
     """The values that a fit describes, before any transform, with labels as text."""
     data = result.data
-    values = data.transform.inverse(result.observed)[:, result.modelled]
+    values = data.at_own_depths(data.transform.inverse(result.observed))[:, result.modelled]
     return pd.DataFrame(values, data.index.map(str), data.variables[result.modelled].map(str), copy=False)
 
 

@@ -35,6 +35,8 @@ def fit_model(
     method = _checked_method(model, method)
     if data.weight is not None and not (isinstance(model, MultiIsing) or "weight" in model.keywords()):
         raise DataError("This program takes no survey weights. Give it the keyword `weight`, or leave out `weights`.")
+    if data.offset is not None and not data.transform.name and not _takes_depths(model):
+        raise DataError("`library_size` needs a factor model with transform='log1p'. Add that, or leave it out.")
     result: Result
     if isinstance(model, FactorModel):
         result = fit_factors(model, data, method, options, start, devices)
@@ -50,6 +52,11 @@ def fit_model(
         message = f"{method} has not converged. See summary(); more {what_to_raise(method)} may help."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return replace(result, options=replace(options, progress=silent))
+
+
+def _takes_depths(model: Model) -> bool:
+    """Whether `model` has an offset for the depths of counts that are not transformed."""
+    return not isinstance(model, FactorModel | MultiIsing) and "offset" in model.keywords()
 
 
 def _checked_method(model: Model, method: str | None) -> str:

@@ -25,7 +25,8 @@ PREDICTIVE_DRAWS = 400  # over which predictions are averaged
 
 def bind(model: Model, data: Studies) -> sites.BoundProgram:
     """A model's program with those of the `data`'s arrays that it names. `study` may set shapes, so it isn't traced."""
-    observations = Observations(data.x, data.study, data.design.to_numpy(), data.weight, data.offset)
+    offset = None if data.offset is None or data.transform.name else data.offset[:, None]
+    observations = Observations(data.x, data.study, data.design.to_numpy(), data.weight, offset)
     keywords = model.keywords()
     if "x" not in keywords:
         raise TypeError("A program must take the data as `x`. It may also take `study`, `covariates` and `observed`.")
@@ -97,7 +98,7 @@ class ProgramResult(Result):
                 raise ValueError(f"Each row's {listing(discrete)} can't be integrated out. Sum it out in the program.")
             shapes = tuple((name, site.shape) for name, site in latent.items())
             log_likelihood = row_log_likelihood(program, draws, len(rows.x), shapes)
-        return log_likelihood + np.nansum(rows.transform.log_derivative(rows.x), 1)
+        return log_likelihood + np.nansum(rows.log_derivative(), 1)
 
     def _row_draws(self) -> RowDraws:
         log_likelihood = self._log_likelihood(pooled(self.parameter_draws), self.data)

@@ -17,6 +17,7 @@ from multistudy.data.io.backed import BackedRows
 from multistudy.data.io.delimited import read_delimited
 from multistudy.data.io.hints import Hints
 from multistudy.data.missing import as_codes
+from multistudy.data.rows import depth_column
 from multistudy.data.sheets import Sheet
 from multistudy.data.studies import Studies
 
@@ -101,12 +102,13 @@ def read(
         table = _left_on_disk(path, options.get("layer"))
         return Studies(table, study, covariates, variables, id, samples=samples, **options)
     missing = options.get("missing")
+    row_columns = as_list(options.get("weights")) + depth_column(options.get("library_size"))
     hints = Hints(
         labels=as_list(study) + as_list(id),
         ids=as_list(id),
         literal=as_list(options.get("categorical")) + as_list(options.get("ignore")),
-        terms=as_list(covariates) + as_list(options.get("remove")) + as_list(options.get("weights")),
-        numeric=as_list(options.get("numeric")) + as_list(options.get("weights")),
+        terms=as_list(covariates) + as_list(options.get("remove")) + row_columns,
+        numeric=as_list(options.get("numeric")) + row_columns,
         variables=variables,
         answers=answers_of(options.get("coding") or {}),
         missing=[

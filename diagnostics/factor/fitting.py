@@ -10,6 +10,7 @@ from multistudy.data.census import Shard
 from multistudy.data.errors import listing
 from multistudy.data.least_squares import learn_scaling
 from multistudy.data.scaling import Scaling
+from multistudy.data.sequencing import FEWEST_FOR_LOG1P, with_estimated_depths
 from multistudy.data.shapes import MOST_CELLS
 from multistudy.data.weights import for_population
 from multistudy.diagnostics.factor.observations import weighted_source
@@ -46,6 +47,9 @@ def fit_factors(
     if devices:
         parts = list(device_rows(len(data.x), devices).values())
         shard = Shard(range(parts[0].start, parts[-1].stop), over_processes)
+
+    if data.transform.name == "log1p" and not model.is_plain:
+        data = with_estimated_depths(data, FEWEST_FOR_LOG1P, shard)
 
     with float64():
         if model.is_plain:
