@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from multistudy.data import DataError
@@ -11,7 +12,7 @@ from multistudy.diagnostics.factor.summary import describe
 
 
 def annotate(result: FactorResult, adata: Any, key: str) -> None:
-    """Write the scores, the loadings and the corrected data. An error leaves `adata` as it was."""
+    """Write an embedding, the loadings and the corrected data. An error leaves `adata` as it was."""
     if not is_anndata(adata):
         raise DataError(f"Expected an AnnData, not a {type(adata).__name__}.")
     layer = f"{key}_corrected"
@@ -20,7 +21,8 @@ def annotate(result: FactorResult, adata: Any, key: str) -> None:
 
     prediction = result.predict(result.read(adata))
     names = result.data.variables.map(str)
-    scores = prediction.scores()
+    # Scaled by its loadings' length, each factor counts in distances between rows as it does in the data.
+    scores = prediction.scores() * np.linalg.norm(result.shared.mean, axis=1)
     loadings = pd.DataFrame(result.scaling.to_units(result.shared.selected).T, names)
     corrected = pd.DataFrame(prediction.in_units(prediction.corrected()), columns=names)
     summary = str(describe(result))

@@ -33,8 +33,8 @@ class Model(StrEnum):
 
 
 MODELS = {  # each one's class, and the options that are its own
-    Model.REGRESSION: ("FactorRegression", {"prior", "factors", "plain", "composition"}),
-    Model.MULTI_STUDY: ("MultiStudyFactors", {"prior", "shared", "specific", "plain", "composition"}),
+    Model.REGRESSION: ("FactorRegression", {"prior", "factors", "plain", "composition", "oblique"}),
+    Model.MULTI_STUDY: ("MultiStudyFactors", {"prior", "shared", "specific", "plain", "composition", "oblique"}),
     Model.ISING: ("MultiIsing", {"likelihood", "linked", "ordinal", "plain"}),
 }
 
@@ -103,6 +103,7 @@ def fit(
     composition: Annotated[
         str | None, _fitting("Factor models: differs, to keep the studies' means along the factors; or same.")
     ] = None,
+    oblique: Annotated[bool | None, _fitting("Factor models under mgp or flat: let the factors correlate.")] = None,
     likelihood: Annotated[str | None, _fitting("multi-ising: auto, exact or pseudo.")] = None,
     linked: Annotated[bool | None, _fitting("multi-ising: whether groups may be related.")] = None,
     ordinal: Annotated[bool | None, _fitting("multi-ising: whether items may have ordered levels.")] = None,
@@ -119,7 +120,7 @@ def fit(
     """Fit a model to a table, print a summary, and write the results."""
     given = {"prior": prior, "factors": factors, "shared": shared, "specific": specific}
     given |= {"likelihood": likelihood, "linked": linked, "ordinal": ordinal}
-    given |= {"plain": plain, "composition": composition}
+    given |= {"plain": plain, "composition": composition, "oblique": oblique}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if foreign := settings.keys() - MODELS[model][1]:
         raise typer.BadParameter(f"{model} takes no --{min(foreign)}.")

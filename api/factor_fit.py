@@ -48,11 +48,27 @@ class FactorFit(Fit):
 
     @property
     def loadings(self) -> pd.DataFrame:
-        """Variable × shared factor, strongest factor first.
+        """Variable × shared factor, in the data's units: the factors that the data pin down, strongest first.
 
         Under a spike-and-slab prior, a loading that is not selected is 0. Under others, factors are varimax-rotated.
         """
         return self._loadings(self._result.shared)
+
+    @property
+    def standardised_loadings(self) -> pd.DataFrame:
+        """`loadings` in each variable's standard deviations within the studies, as the figures draw them."""
+        return self._by_variable(self._result.scaling.widen(self._result.shared.selected), self._result.shared.names)
+
+    @property
+    def reliability(self) -> pd.Series:
+        """By shared factor: the congruence, up to 1, to expect with the loadings of a fit to another such sample."""
+        return pd.Series(self._result.reliability, self._result.shared.names, name="reliability", copy=True)
+
+    @property
+    def factor_correlations(self) -> pd.DataFrame:
+        """Shared factor × shared factor. It is the identity unless a sparse prior learned it, or `oblique` is set."""
+        names = self._result.shared.names
+        return pd.DataFrame(self._result.factor_correlations, names, names.rename("other_factor"), copy=True)
 
     @property
     def specific_loadings(self) -> dict[Hashable, pd.DataFrame]:
@@ -143,7 +159,7 @@ class FactorFit(Fit):
     def variance_explained(self) -> pd.DataFrame:
         """Study × source: shares of the variance within each study, over the standardised variables.
 
-        The sources are the covariates, each shared factor, the study's own factors, and noise.
+        The sources are the covariates, each shared factor, any background, the study's own factors, and noise.
         """
         return tables.variance_explained(self._result)
 
@@ -300,6 +316,7 @@ class FactorFit(Fit):
             Rows with the training columns. Variables that the fit lacks get loadings of zero, and NaN in the layer.
         key : str
             The results go to `obsm["X_{key}"]`, `varm["{key}_loadings"]`, `layers["{key}_corrected"]` and `uns[key]`.
+            The first has the scores, each times the length of its standardised loadings, to serve as an embedding.
         """
         annotate(self._result, adata, key)
 
@@ -313,7 +330,11 @@ class FactorFit(Fit):
         """
         result = self._result
         result.require_rows("`arguments`")
-        constants = {"structure": result.posterior.structure, "batch_prior": result.posterior.batch_prior}
+        constants: dict[str, Any] = {
+            "structure": result.posterior.structure,
+            "batch_prior": result.posterior.batch_prior,
+        }
+        constants["dense"] = result.posterior.selects_afterwards
         return constants | result.source().whole().as_arguments()
 
     @property
@@ -323,7 +344,7 @@ class FactorFit(Fit):
         if result.posterior.variational is None:
             raise AttributeError(f"{self.method!r} gives draws or a point estimate. Fit with 'vi' for a guide.")
         result.require_rows("`guide`")
-        return Guide(result.model, result.posterior, result.source().whole())
+        return Guide(result.fitted_model, result.posterior, result.source().whole())
 
     # Labels
 
@@ -354,6 +375,8 @@ class FactorFit(Fit):
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         named = {"loadings": self.loadings} | self._tables_of(self._predict(None))
+        named |= {"standardised_loadings": self.standardised_loadings, "reliability": self.reliability.to_frame()}
+        named |= {"factor_correlations": self.factor_correlations}
         named |= {"noise": self.noise, "variance_explained": self.variance_explained}
         if self.data.design.shape[1]:
             named["coefficients"] = self.coefficients

@@ -56,7 +56,15 @@ def standard_loadings(fit: FactorFit, study: Hashable | None = None) -> pd.DataF
     return standardised_loadings(_result_of(fit, FactorFit), study)
 
 
-def loadings(fit: FactorFit, study: Hashable | None = None, factors: Sequence[str] | None = None) -> Figure:
+def loadings(
+    fit: FactorFit,
+    study: Hashable | None = None,
+    factors: Sequence[str] | None = None,
+    *,
+    names: Mapping[str, str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    values: bool = False,
+) -> Figure:
     """Draw a heat map of the standardised loadings.
 
     Parameters
@@ -67,6 +75,12 @@ def loadings(fit: FactorFit, study: Hashable | None = None, factors: Sequence[st
         A study, for its own factors. By default, the shared ones.
     factors : list of str, optional
         Their names. By default, the first 15.
+    names : dict, optional
+        What to call some factors in the figure, as in {"F1": "Dairy"}.
+    labels : dict or Series, optional
+        What to call some variables.
+    values : bool, default False
+        Whether to write each loading in its cell.
 
     Returns
     -------
@@ -81,7 +95,7 @@ def loadings(fit: FactorFit, study: Hashable | None = None, factors: Sequence[st
     >>> [label.get_text() for label in figure.axes[0].get_xticklabels()[:2]]
     ['F1', 'F3']
     """
-    return factor_figures.loadings(_result_of(fit, FactorFit), study, factors)
+    return factor_figures.loadings(_result_of(fit, FactorFit), study, factors, names, labels, values)
 
 
 def top_variables(

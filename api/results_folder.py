@@ -23,6 +23,9 @@ MODEL = "model.nc"
 MANIFEST = ".multistudy.json"  # the checksum of each file that the last run wrote
 TABLES = (
     "loadings",
+    "standardised_loadings",
+    "reliability",
+    "factor_correlations",
     "scores",
     "corrected",
     "noise",

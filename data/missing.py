@@ -75,7 +75,7 @@ class MissingCodes:
         for j in np.flatnonzero(_is_likely_code(extremes).any(0) & ~columns.isin(list(self.by_column))):
             for code, times in _outlying_codes(x[:, j], signed).items():
                 found.setdefault(code, {})[int(j)] = times
-        codes = [code for code, times in found.items() if _beyond_chance(code, list(times.values()), x.shape[1])]
+        codes = [code for code, times in found.items() if _beyond_chance(code, [*times.values()], x.shape[1], signed)]
         if codes:
             names = columns[sorted({j for code in codes for j in found[code]})]
             cells = sum(sum(found[code].values()) for code in codes)
@@ -137,12 +137,13 @@ def _is_likely_code(values: np.ndarray) -> np.ndarray:
     return np.isin(values, LIKELY_CODES) | np.isin(values, LIKELY_CODES.astype(np.float32))
 
 
-def _beyond_chance(code: float, times: list[int], columns: int) -> bool:
+def _beyond_chance(code: float, times: list[int], columns: int, signed: bool) -> bool:
     """Whether a `code` lies far out too often for chance, given its `times` in some of so many `columns`.
 
-    Among thousands of skewed counts, a few have a largest value of 99, and one may have it twice.
+    Among thousands of skewed counts, a few have a largest value of 99, and one may have it twice. So it is with −2 in a
+    `signed` table of rounded logarithms.
     """
-    if code < 0:
+    if code < (-9 if signed else 0):
         return sum(times) >= 2
     return max(times) >= (2 if columns <= 200 else 3) or sum(times) >= 2 + columns / 100
 

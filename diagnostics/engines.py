@@ -9,6 +9,7 @@ import pandas as pd
 
 from multistudy.diagnostics.arviz import to_idata
 from multistudy.diagnostics.factor.intervals import covariance_draws
+from multistudy.diagnostics.factor.named_draws import joined
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_noise
 from multistudy.diagnostics.graph.result import GraphResult
@@ -16,6 +17,7 @@ from multistudy.diagnostics.result import Result
 from multistudy.inference.base import Draws, pooled
 from multistudy.inference.compiling import float64
 from multistudy.inference.factor.guide import Guide
+from multistudy.inference.factor.state import SHARED, SPECIFIC
 
 MOST_VARIABLES, MOST_STUDIES = 30, 6
 GUIDE_DRAWS = 500
@@ -65,28 +67,29 @@ def _quantities(result: Result) -> Quantities:
     assert isinstance(result, FactorResult)
     identified = np.flatnonzero(result.modelled)[result.scaling.identified]
     variables = identified[:: 1 + (len(identified) - 1) // MOST_VARIABLES]
-    reported = _effects_and_covariances(result.parameter_draws, variables)
+    reported = _effects_and_covariances(joined(result.parameter_draws, result.shared), variables)
     if result.posterior.variational is None and not result.posterior.is_point_estimate:
         return Quantities(reported.mean(0), reported, reported)
 
-    (estimate,) = _effects_and_covariances(_reported_tables(result), variables)
+    (estimate,) = _effects_and_covariances(_estimate(result), variables)
     if result.posterior.is_point_estimate:
         return Quantities(estimate, reported, reported)
     with float64():
-        guide_draws = Guide(result.model, result.posterior).draws(GUIDE_DRAWS, result.options.seed)
-    mean_field = _effects_and_covariances(result.sample_of("guide", guide_draws).parameters, variables)
+        guide_draws = Guide(result.fitted_model, result.posterior).draws(GUIDE_DRAWS, result.options.seed)
+    guide_sample = result.sample_of("guide", guide_draws)
+    mean_field = _effects_and_covariances(joined(guide_sample.parameters, result.shared), variables)
     return Quantities(estimate, mean_field, reported)
 
 
-def _reported_tables(result: FactorResult) -> Draws:
-    """The tables of a fit, which have only the selected loadings, as one draw."""
+def _estimate(result: FactorResult) -> Draws:
+    """The estimate that a fit predicts with, which has only the loadings that the engine selected, as one draw."""
     scaling = result.scaling
-    specific = result.posterior.structure.by_study(np.vstack([own.selected for own in result.specific]))
+    posterior = result.posterior
     tables = {
         "coefficients": result.coefficients,
-        "loadings": scaling.to_units(result.shared.selected),
-        "specific_loadings": scaling.to_units(specific),
-        "noise": study_noise(result.posterior, scaling),
+        "loadings": scaling.to_units(posterior.selected(SHARED)),
+        "specific_loadings": scaling.to_units(posterior.structure.by_study(posterior.selected(SPECIFIC))),
+        "noise": study_noise(posterior, scaling),
     }
     return {name: values.mT[None, None] for name, values in tables.items()}
 

@@ -1,9 +1,9 @@
 """The factor models: one generative program, and the two models that switch its parts on."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import numpyro
@@ -56,6 +56,7 @@ class FactorModel(Model):
     prior: str | Prior
     plain: bool = field(default=False, kw_only=True)
     composition: str = field(default="same", kw_only=True)
+    oblique: bool = field(default=False, kw_only=True)
 
     noise_prior: ClassVar[tuple[float, float]]  # the shape and rate of each noise precision
 
@@ -69,6 +70,7 @@ class FactorModel(Model):
         weight: Array | None = None,
         offset: Array | None = None,
         batch_prior: BatchPrior | None = None,
+        dense: bool = False,
     ) -> None:
         """The generative NumPyro program.
 
@@ -84,13 +86,16 @@ class FactorModel(Model):
             How many rows each one stands for, and a known part of the linear predictor.
         batch_prior : BatchPrior, optional
             The widths of the batch effects' prior, which a fit learns. By default they are wide.
+        dense : bool, default False
+            Whether the loadings have the prior of `with_dense_prior`, as they do in a fit that found a background.
         """
         # The priors
         p = structure.variables
         means = self.coefficient_prior.sample_columns("means", np.arange(structure.studies), p)
         effects = self.coefficient_prior.sample_columns("effects", np.arange(covariates.shape[1]), p)
-        shared = self.loading_prior.sample_columns("loadings", np.arange(structure.shared), p)
-        specific = self.loading_prior.sample_columns("specific_loadings", structure.specific_order, p)
+        loading_prior = (self.with_dense_prior() if dense else self).loading_prior
+        shared = loading_prior.sample_columns("loadings", np.arange(structure.shared), p)
+        specific = loading_prior.sample_columns("specific_loadings", structure.specific_order, p)
         scales = self._sample_scales(structure, covariates.shape[1], batch_prior)
 
         with numpyro.handlers.scale(scale=1.0 if weight is None else weight):
@@ -156,6 +161,8 @@ class FactorModel(Model):
                 raise ValueError(f"A factor count is None or a whole number to {MAX_FACTORS}, not {rank!r}.")
         if self.composition not in ("same", "differs"):
             raise ValueError(f"composition must be 'same' or 'differs', not {self.composition!r}.")
+        if self.oblique and self.loading_prior.sparse:
+            raise ValueError("oblique=True needs a dense prior. Sparse ones learn correlations unless they are plain.")
         if self.composition == "differs" and self.is_plain:
             raise ValueError("composition='differs' can't go with plain=True, the flat prior or a published one.")
 
@@ -163,6 +170,15 @@ class FactorModel(Model):
     @abstractmethod
     def ranks(self) -> tuple[int | None, int | None]:
         """The numbers of shared and of study-specific factors that were asked for. None is learned."""
+
+    @property
+    def fitted_ranks(self) -> tuple[int | None, int | None]:
+        """The `ranks` that bound the fit itself, background included."""
+        return self.ranks
+
+    def with_dense_prior(self) -> Self:
+        """The model under the gamma process prior, which suits weak or correlated factors better than a sparse one."""
+        return replace(self, prior="mgp")
 
     @property
     def loading_prior(self) -> Prior:
@@ -208,13 +224,16 @@ class FactorRegression(FactorModel):
     prior : str or Prior
         The prior on the loadings: "mom", "normal", "laplace", "laplace-mom", "mgp", "flat", or an object.
     factors : int, optional
-        An upper bound on the number of factors, or the exact number under "flat". None learns it.
+        An upper bound on the number of factors, background included, or the exact number under "flat".
+        None learns it.
     plain : bool, default False
-        Whether to fit the published model, with no gains, factor variances, pooled noise or handling of outliers.
+        Whether to fit the published model: no gains, factor variances, pooled noise, outliers or background.
         "flat" and the priors' `published` presets imply it.
     composition : {"same", "differs"}, default "same"
         Whether the studies sample one population. If they don't, correction keeps each study's means and variances
         along the shared factors.
+    oblique : bool, default False
+        Under a dense prior, whether to rotate the named factors so that they may correlate.
 
     Examples
     --------
@@ -252,15 +271,19 @@ class MultiStudyFactors(FactorModel):
     prior : str or Prior
         The prior on the loadings: "mgp", "mom", "normal", "laplace", "laplace-mom", "flat", or an object.
     shared : int, optional
-        An upper bound on the number of shared factors, or the exact number under "flat". None learns it.
+        An upper bound on the number of named shared factors, which are then the broadest patterns. In a plain model
+        it bounds the fit, and under "flat" it is the exact number. None learns it.
     specific : int, optional
-        An upper bound on the number of each study's own factors, or the exact number under "flat". None learns it.
+        An upper bound on the number of each study's own factors, or the exact number under "flat".
+        None learns it.
     plain : bool, default False
-        Whether to fit the published model, with no gains, factor variances, pooled noise or handling of outliers.
+        Whether to fit the published model: no gains, factor variances, pooled noise, outliers or background.
         "flat" and the priors' `published` presets imply it.
     composition : {"same", "differs"}, default "same"
         Whether the studies sample one population. If they don't, correction keeps each study's means and variances
         along the shared factors.
+    oblique : bool, default False
+        Under a dense prior, whether to rotate the named factors so that they may correlate.
 
     Examples
     --------
@@ -280,3 +303,8 @@ class MultiStudyFactors(FactorModel):
     def ranks(self) -> tuple[int | None, int | None]:
         """The numbers of `shared` and of `specific` factors."""
         return self.shared, self.specific
+
+    @property
+    def fitted_ranks(self) -> tuple[int | None, int | None]:
+        """Shared structure beyond the bound goes to the background. Left out, it would become every study's own."""
+        return self.ranks if self.is_plain else (None, self.specific)

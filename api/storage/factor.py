@@ -15,7 +15,7 @@ from multistudy.diagnostics.factor.rows import study_means, study_noise
 from multistudy.diagnostics.result import FEATURE
 from multistudy.inference.base import Draws, FitStats
 from multistudy.inference.factor.average_study import PARAMETERS
-from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.posterior import FactorPosterior, Naming
 from multistudy.inference.factor.state import BLOCKS, EFFECTS, LOADINGS, MEANS, SHARED, SPECIFIC
 from multistudy.models.batch_effects import DEVIATIONS, BatchPrior
 from multistudy.models.structure import Structure
@@ -34,6 +34,7 @@ BATCH_DIMS = {
     "factor_precision": ("study", "column", "other_column"),
     "variable_precision": (MODELLED,),
 }
+NAMING_DIMS = {"rotation": ("any_factor", "column"), "oblique": ("factor", "uncorrelated"), "reliability": ("factor",)}
 SCALING_DIMS = {
     "covariate_mean": ("covariate",),
     "covariate_centre": ("study", "covariate"),
@@ -63,6 +64,8 @@ def to_groups(result: FactorResult, rows: bool) -> dict[str, Dataset]:
         "preprocessing": to_group(scaling, SCALING_DIMS, coords, drawn=False),
         "estimate": _posterior_group(result.posterior, coords),
     }
+    if result.posterior.naming is not None:
+        groups["naming"] = _naming_group(result, result.posterior.naming, coords)
     if result.predictive_posterior is not result.posterior:
         groups["predictive_estimate"] = _posterior_group(_for_prediction(result.predictive_posterior), coords)
     return groups | safeguards.to_groups(result, coords, rows)
@@ -83,6 +86,21 @@ def _tables(result: FactorResult) -> dict[str, np.ndarray]:
         tables["inclusion"] = scaling.widen(result.shared.inclusion)
     by_study = {"factor_means": result.factor_means} if result.model.composition == "differs" else {}
     return {name: values.mT for name, values in tables.items()} | by_study
+
+
+def _naming_group(result: FactorResult, naming: Naming, coords: dict[str, Any]) -> Dataset:
+    """The reliability is always there, since it takes the rows to find it, and the file may lack them."""
+    arrays = {"rotation": naming.rotation, "oblique": naming.oblique, "reliability": result.reliability}
+    group = to_group(arrays, NAMING_DIMS, coords, drawn=False)
+    group.attrs = {"dense": np.int8(naming.dense)}
+    return group
+
+
+def _read_naming(saved: Saved) -> Naming | None:
+    if "naming" not in saved.groups:
+        return None
+    arrays = {"rotation": np.eye(0), "oblique": np.eye(0), "reliability": np.zeros(0)} | saved.arrays("naming")
+    return Naming(**arrays, dense=bool(saved.groups["naming"].attrs["dense"]))
 
 
 def _for_prediction(posterior: FactorPosterior) -> FactorPosterior:
@@ -135,7 +153,7 @@ def _posterior_group(posterior: FactorPosterior, coords: dict[str, Any]) -> Data
 def from_groups(saved: Saved, stats: FitStats) -> FactorResult:
     """The result that `to_groups` described."""
     predictive = _read_posterior(saved, "predictive_estimate", stats) if "predictive_estimate" in saved.groups else None
-    posterior = _read_posterior(saved, "estimate", stats)
+    posterior = replace(_read_posterior(saved, "estimate", stats), naming=_read_naming(saved))
     attributes = saved.groups["posterior"].attrs
     sample = None
     if attributes["draws_method"] != draws.ESTIMATE:

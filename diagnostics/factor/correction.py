@@ -61,14 +61,6 @@ class ScreenedPrediction(Prediction):
 
     # Results
 
-    def scores(self) -> np.ndarray:
-        """The scores on the shared factors, as they are in the corrected data."""
-        scores = np.empty((len(self.data.x), len(self.shared.names)))
-        for piece in self._pieces():
-            matrix, mean = self.score_map(piece.study)
-            scores[piece.positions] = self._scores(piece)[:, : len(mean)] @ self.shared.rotation.T @ matrix + mean
-        return scores
-
     def score_map(self, study: int) -> tuple[np.ndarray, np.ndarray]:
         """What correction multiplies a study's oriented scores by, and then adds, on the average study's scale."""
         rotation = self.shared.rotation
@@ -216,7 +208,7 @@ class ScreenedPrediction(Prediction):
     def _fit_new(self, study: int, known: FactorPosterior) -> FactorPosterior:
         slope = self.scaling.to_standard(self.scaling.slope)
         with float64():
-            return fit_new_study(self.result.model, self._new_rows[study], known, self.result.options.seed, slope)
+            return fit_new_study(self._fitted_model, self._new_rows[study], known, self.result.options.seed, slope)
 
     # Scales
 
@@ -238,7 +230,9 @@ class ScreenedPrediction(Prediction):
         before = rows.x - predict.known_part(*fit, rows.covariates)
         residuals = rows.x - signal.common
         residuals -= signal.specific
-        after = self._transport(piece.study, self._target).carry(scores[:, : len(self.shared.names)], residuals)
+        after = self._transport(piece.study, self._target).carry(
+            scores[:, : self.posterior.structure.shared], residuals
+        )
         return _Carried(before, after, verdict)
 
     def _count(
@@ -294,7 +288,7 @@ class ScreenedPrediction(Prediction):
     def _factor_means(self, study: int) -> np.ndarray:
         """The mean scores that correction keeps, in the engine's orientation."""
         if not self._keeps_composition:
-            return np.zeros(len(self.shared.names))
+            return np.zeros(self.posterior.structure.shared)
         if study < self._known:
             return self._known_factor_means[study]
         scale = Scale.of(*self._fit_of(study, self.posterior))

@@ -20,6 +20,7 @@ from multistudy.models.structure import Structure
 
 DIMS = {
     "loadings": (FEATURE, "factor"),
+    "background_loadings": (FEATURE, "background_factor"),
     "included": (FEATURE, "factor"),
     "specific_loadings": ("study", FEATURE, "specific_factor"),
     "specific_included": ("study", FEATURE, "specific_factor"),
@@ -28,7 +29,7 @@ DIMS = {
     "noise": (FEATURE, "study"),
     "gains": (FEATURE, "study"),
     "effect_scale": ("study",),
-    "factor_covariance": ("study", "factor", "other_factor"),
+    "factor_covariance": ("study", "any_factor", "other_factor"),
     "factor_means": ("study", "factor"),
     "scores": ("row", "factor"),
     "factor_variance": ("factor",),
@@ -52,7 +53,8 @@ def to_parameters(
 ) -> Draws:
     """Draws of the `sites`, which are aligned with the factors' estimate, as the variables of `idata.posterior`.
 
-    A study with fewer factors than the most has zeros in the others.
+    `named_draws.split` then sets any background apart. A study with fewer factors than the most has zeros
+    in the others.
     """
     most = max(structure.specific)
     rotations = np.stack([np.pad(own.rotation, (0, most - len(own.names))) for own in specific])

@@ -23,10 +23,18 @@ def _chosen(table: pd.DataFrame, factors: Sequence[str] | None, most: int) -> pd
     return table.iloc[:, :most] if factors is None else table[find(table.columns, factors, "factor")]
 
 
-def loadings(result: FactorResult, study: Hashable | None = None, factors: Sequence[str] | None = None) -> Figure:
-    """A heat map of the shared loadings, or of a `study`'s own."""
+def loadings(
+    result: FactorResult,
+    study: Hashable | None = None,
+    factors: Sequence[str] | None = None,
+    names: Mapping[str, str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    values: bool = False,
+) -> Figure:
+    """A heat map of the shared loadings, or of a `study`'s own, under other factor `names` and variable `labels`."""
     table = _chosen(tables.standardised_loadings(result, study), factors, MOST_FACTORS)
-    return panels.loadings_map({"" if study is None else str(study): table})
+    table = table.rename(index={} if labels is None else dict(labels), columns={} if names is None else dict(names))
+    return panels.loadings_map({"" if study is None else str(study): table}, values=values)
 
 
 def top_variables(result: FactorResult, study: Hashable | None, factors: Sequence[str] | None, top: int) -> Figure:

@@ -21,7 +21,7 @@ from multistudy.diagnostics.result import Result
 from multistudy.inference.compiling import float64
 from multistudy.inference.factor.backend.sharding import device_rows, over_processes
 from multistudy.inference.factor.backend.sources import Source
-from multistudy.inference.factor.engines import ENGINES
+from multistudy.inference.factor.naming.pipeline import fit_and_name
 from multistudy.inference.factor.problem import Problem, Start
 from multistudy.inference.factor.search.moves import limits_of
 from multistudy.inference.factor.state import SHARED, SPECIFIC
@@ -62,7 +62,7 @@ def fit_factors(
         if model.flat:
             _require_rows_for_ranks(model, data, source)
         first = None if start is None else _start_from(start, data, scaling)
-        posterior = ENGINES[method](Problem(model, source, options, first, devices or None))
+        posterior = fit_and_name(Problem(model, source, options, first, devices or None), method)
 
     sizes = data.sizes.to_numpy()
     result = FactorResult(
@@ -87,7 +87,7 @@ def _start_from(earlier: Result, data: Studies, scaling: Scaling) -> Start:
         raise DataError("`start` must be a factor fit of the same variables and studies, in the same order.")
     ratio = scaling.to_standard(earlier.scaling.scale)
     noise = scaling.to_standard(study_noise(earlier.posterior, earlier.scaling)) / scaling.scale[scaling.modelled]
-    return Start(earlier.shared.mean * ratio, [own.mean * ratio for own in earlier.specific], noise)
+    return Start(earlier.shared.uncorrelated * ratio, [own.mean * ratio for own in earlier.specific], noise)
 
 
 def _require_memory(studies: int, number: int, kind: str, most: int) -> None:

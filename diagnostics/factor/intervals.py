@@ -7,6 +7,7 @@ import pandas as pd
 
 from multistudy.data import DataError
 from multistudy.data.columns import Names, find
+from multistudy.diagnostics.factor.named_draws import joined
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.result import interval
 from multistudy.inference.base import Draws, pooled
@@ -62,7 +63,10 @@ def intervals(result: FactorResult, name: str, probability: float) -> pd.DataFra
 
 
 def covariance_draws(draws: Draws, study: int | None, variable: int | np.integer, others: np.ndarray) -> np.ndarray:
-    """The covariances (chain, draw, others) of one variable: in one `study`, or else from the shared factors alone."""
+    """The covariances (chain, draw, others) of one variable: in one `study`, or else from the shared factors alone.
+
+    The `draws` have all the shared factors in `loadings`, uncorrelated.
+    """
 
     def products(loadings: np.ndarray) -> np.ndarray:
         return (loadings[:, :, others] @ loadings[:, :, variable, :, None])[..., 0]
@@ -89,7 +93,8 @@ def covariance(result: FactorResult, study: Hashable | None, variables: Names, p
     position = None if study is None else result.data.position(study)
 
     # One variable at a time, so that no draw becomes a variable × variable array
-    lines = (covariance_draws(result.parameter_draws, position, first, chosen[i:]) for i, first in enumerate(chosen))
+    draws = joined(result.parameter_draws, result.shared)
+    lines = (covariance_draws(draws, position, first, chosen[i:]) for i, first in enumerate(chosen))
     table = pd.concat(pd.DataFrame(interval(pooled(line), "mean", probability)) for line in lines)
     pairs = [every[chosen[end]] for end in np.triu_indices(len(chosen))]
     return table.set_axis(pd.MultiIndex.from_arrays(pairs, names=["a", "b"]))

@@ -6,36 +6,90 @@ import numpy as np
 import pandas as pd
 
 from multistudy.inference.factor.alignment import orientation
+from multistudy.inference.factor.naming.named import name_all
+from multistudy.inference.factor.naming.selection import inclusion_probabilities
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.state import SHARED, SPECIFIC
+from multistudy.models.arrays import Array
+from multistudy.models.priors.base import Prior
 
 
 class Factors(NamedTuple):
-    """The shared factors, or one study's own, on the standardised scale."""
+    """The K shared factors, or one study's own, on the standardised scale. The first k are named."""
 
     names: pd.Index
-    rotation: np.ndarray  # (K, K): from the engine's columns to these
-    mean: np.ndarray  # (K, p): the posterior mean of the loadings
-    inclusion: np.ndarray  # (K, p); all ones under a dense prior
+    rotation: np.ndarray  # (K, K), orthogonal: from the engine's columns to these
+    uncorrelated: np.ndarray  # (K, p): the posterior mean of the loadings after that rotation
+    oblique: np.ndarray  # (k, k): from the named ones among those to their correlated form
+    inclusion: np.ndarray  # (k, p); all ones under a dense prior
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The posterior mean of the named factors' loadings, (k, p)."""
+        return self.oblique @ self.uncorrelated[: len(self.names)]
 
     @property
     def selected(self) -> np.ndarray:
-        """The loadings, with zeros where the slab's probability is at most a half."""
+        """The named factors' loadings, with zeros where the slab's probability is at most a half."""
         return np.where(self.inclusion > 0.5, self.mean, 0.0)
 
+    @property
+    def background(self) -> np.ndarray:
+        """The loadings of the factors that have no name, (K − k, p)."""
+        return self.uncorrelated[len(self.names) :]
 
-def shared_factors(posterior: FactorPosterior, sparse: bool) -> Factors:
-    """F1, F2, …: the strongest first, and varimax-rotated unless the prior is `sparse`."""
-    return _oriented("F", posterior.estimate[SHARED], posterior.inclusion[SHARED], sparse)
+    @property
+    def are_correlated(self) -> bool:
+        """Whether the named factors were rotated obliquely."""
+        return not np.array_equal(self.oblique, np.eye(len(self.names)))
+
+    @property
+    def are_as_fitted(self) -> bool:
+        """Whether all are named and uncorrelated."""
+        return not (len(self.background) or self.are_correlated)
+
+    def named_scores(self, scores: Array) -> np.ndarray:
+        """`scores` (…, K) on the `uncorrelated` factors, as scores (…, k) on the named ones."""
+        return np.asarray(scores)[..., : len(self.names)] @ np.linalg.inv(self.oblique)
 
 
-def specific_factors(posterior: FactorPosterior, study: int, sparse: bool) -> Factors:
-    """One study's S1, S2, …: the strongest first, and varimax-rotated unless the prior is `sparse`."""
+def shared_factors(posterior: FactorPosterior, prior: Prior) -> Factors:
+    """F1, F2, …: the strongest first."""
+    naming = posterior.naming or name_all(posterior, prior.sparse)
+    uncorrelated = naming.rotation @ posterior.estimate[SHARED]
+    inclusion = np.ones((naming.named, posterior.structure.variables))
+    factors = Factors(_names("F", naming.named), naming.rotation, uncorrelated, naming.oblique, inclusion)
+    if naming.dense:
+        # Beyond the noise, the background's scores correlate with a named factor's by chance.
+        variance = _sampling_variance(posterior, SHARED, slice(None), slice(None))
+        variance = variance + (factors.background**2).sum(0) / posterior.gram[:, 0, 0].sum()
+        inflation = (naming.oblique**2).sum(1, keepdims=True)
+        return factors._replace(inclusion=inclusion_probabilities(prior, factors.mean, inflation * variance))
+    return factors._replace(inclusion=abs(naming.rotation) @ posterior.inclusion[SHARED]) if prior.sparse else factors
+
+
+def specific_factors(posterior: FactorPosterior, study: int, prior: Prior) -> Factors:
+    """One study's S1, S2, …: the strongest first, and varimax-rotated unless they were fitted under a sparse prior."""
     own = posterior.structure.own_factors(study)
-    return _oriented("S", posterior.estimate[SPECIFIC][own], posterior.inclusion[SPECIFIC][own], sparse)
+    is_sparse = prior.sparse and not posterior.selects_afterwards
+    rotation = orientation(posterior.selected(SPECIFIC)[own], rotate=not is_sparse)
+    mean = rotation @ posterior.estimate[SPECIFIC][own]
+    inclusion = abs(rotation) @ posterior.inclusion[SPECIFIC][own] if is_sparse else np.ones(mean.shape)
+    if posterior.selects_afterwards:
+        variance = _sampling_variance(posterior, SPECIFIC, own, slice(study, study + 1))
+        inclusion = inclusion_probabilities(prior, mean, np.broadcast_to(variance, mean.shape))
+    return Factors(_names("S", len(mean)), rotation, mean, np.eye(len(mean)), inclusion)
 
 
-def _oriented(letter: str, mean: np.ndarray, inclusion: np.ndarray, sparse: bool) -> Factors:
-    rotation = orientation(mean * (inclusion > 0.5), rotate=not sparse)
-    names = pd.Index([f"{letter}{k + 1}" for k in range(len(mean))], dtype=str, name="factor")
-    return Factors(names, rotation, rotation @ mean, abs(rotation) @ inclusion if sparse else inclusion)
+def _names(letter: str, count: int) -> pd.Index:
+    return pd.Index([f"{letter}{k + 1}" for k in range(count)], dtype=str, name="factor")
+
+
+def _sampling_variance(posterior: FactorPosterior, name: str, columns: slice, studies: slice) -> np.ndarray:
+    """That of each variable's loadings in some `columns` of a block, (p,): from its noise in the `studies`' rows.
+
+    The posterior's own variances are larger where cells are missing, and then count instead.
+    """
+    information = posterior.gram[studies, 0, 0] @ posterior.estimate["precision"][studies]
+    variances = posterior.variance[name][columns]
+    return np.maximum(1 / information, variances.min(0)) if len(variances) else 1 / information

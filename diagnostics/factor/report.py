@@ -12,6 +12,7 @@ from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.plots import panels
 from multistudy.diagnostics.report.page import Section
 from multistudy.diagnostics.summary import short_list
+from multistudy.models.factor import MultiStudyFactors
 
 MOST_STUDIES, MOST_SPECIFIC = 8, 5  # in the heat maps
 MOST_EFFECTS = 15  # in their table
@@ -20,6 +21,8 @@ MOST_CELLS = 2_000_000  # behind the principal components
 
 def sections(result: FactorResult) -> list[Section]:
     """The figures and tables, in the order of the page."""
+    if isinstance(result.model, MultiStudyFactors):  # its users ask first what the studies share
+        return [*_shared(result), *_specific(result), _variance(result), *_effects(result), *_correction(result)]
     return [*_correction(result), _variance(result), *_shared(result), *_specific(result), *_effects(result)]
 
 
@@ -71,6 +74,8 @@ def _correction(result: FactorResult) -> Iterator[Section]:
 
 def _variance(result: FactorResult) -> Section:
     text = "What accounts for the differences among the samples of each study, with every variable weighted alike."
+    if len(result.shared.background):
+        text += " The background is shared structure too, but these rows can't resolve it into factors that replicate."
     if len(result.sizes) > panels.MOST_BARS:
         text += f" These are the first {panels.MOST_BARS} studies."
     return Section("Variance explained", text, figures.variance_explained(result))
@@ -94,12 +99,24 @@ def _shared(result: FactorResult) -> Iterator[Section]:
 
     shares = tables.overall_variance_explained(result)[loadings.columns]
     table = pd.DataFrame({"Factor": loadings.columns, "Variance": [f"{share:.1%}" for share in shares]})
+    table["Reliability"] = [f"{value:.2f}" for value in result.reliability]
     if sparse:
         table["Selected"] = [f"{number:,}" for number in (loadings != 0).sum()]
     for heading, sign in ("Rise with it", 1), ("Fall with it", -1):
         strongest = [(sign * column / column.abs().max()).nlargest(6) for _, column in loadings.items()]
         table[heading] = [", ".join(map(str, top.index[top > 0.3])) for top in strongest]
-    yield Section("Factors", "The variables with the largest loadings on each factor, strongest first.", table=table)
+    text = (
+        "The variables with the largest loadings on each factor, strongest first. Reliability is how alike, from 0 to "
+        "1, the loadings should be in a fit to another such sample."
+    )
+    yield Section("Factors", text, table=table)
+
+    if result.shared.are_correlated:
+        shown = slice(figures.MOST_FACTORS)
+        names = result.shared.names[shown]
+        table = pd.DataFrame(result.factor_correlations[shown, shown], names.rename("Factor"), list(names))
+        text = "The factors' scores go together so far. A loading is a factor's effect with the others held fixed."
+        yield Section("Factor correlations", text, table=table.map("{:.2f}".format).reset_index())
 
 
 def _specific(result: FactorResult) -> Iterator[Section]:

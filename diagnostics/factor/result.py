@@ -13,7 +13,7 @@ from multistudy.data import Studies
 from multistudy.data.census import Shard
 from multistudy.data.scaling import Scaling
 from multistudy.diagnostics.checks import continuous_plan
-from multistudy.diagnostics.factor import draws
+from multistudy.diagnostics.factor import draws, named_draws
 from multistudy.diagnostics.factor.composition import composition_of, draw_factor_means
 from multistudy.diagnostics.factor.correction import ScreenedPrediction
 from multistudy.diagnostics.factor.draws import Sample
@@ -31,7 +31,10 @@ from multistudy.inference.factor.average_study import PARAMETERS, completed
 from multistudy.inference.factor.backend.sources import Source
 from multistudy.inference.factor.continuation import with_spare_columns
 from multistudy.inference.factor.gibbs import short_runs
-from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.naming.named import reliability_of
+from multistudy.inference.factor.naming.rows import SampledRows
+from multistudy.inference.factor.posterior import FactorPosterior, fitted_model
+from multistudy.inference.factor.rotation import correlations_after
 from multistudy.inference.factor.state import EFFECTS, MEANS
 from multistudy.inference.factor.transport import Calibration
 from multistudy.inference.factor.updates import has_updates
@@ -71,12 +74,35 @@ class FactorResult(Result):
     @cached_property
     def shared(self) -> Factors:
         """The shared factors."""
-        return shared_factors(self.posterior, self.model.loading_prior.sparse)
+        return shared_factors(self.posterior, self.model.loading_prior)
 
     @cached_property
     def specific(self) -> list[Factors]:
         """Each study's own factors."""
-        return [specific_factors(self.posterior, s, self.model.loading_prior.sparse) for s in range(len(self.sizes))]
+        return [specific_factors(self.posterior, s, self.model.loading_prior) for s in range(len(self.sizes))]
+
+    @property
+    def fitted_model(self) -> FactorModel:
+        """The model as the engine had it, which may have a dense prior in place of a sparse one."""
+        return fitted_model(self.model, self.posterior)
+
+    @cached_property
+    def reliability(self) -> np.ndarray:
+        """For each named factor, the congruence to expect with a fit to another such sample."""
+        naming = self.posterior.naming
+        if naming is not None and naming.reliability is not None:
+            return naming.reliability
+        self.require_rows("`reliability`")
+        return reliability_of(self.posterior, SampledRows.of(self.source()), self.shared.mean)
+
+    @property
+    def factor_correlations(self) -> np.ndarray:
+        """Those of the named factors' scores over all the rows, if they were rotated obliquely; else the identity."""
+        shared = self.shared
+        if not shared.are_correlated:
+            return shared.oblique
+        named = shared.rotation[: len(shared.names)]
+        return correlations_after(shared.oblique, named @ self.posterior.score_covariance @ named.T)
 
     @property
     def modelled(self) -> np.ndarray:
@@ -91,6 +117,10 @@ class FactorResult(Result):
     @property
     def factor_means(self) -> np.ndarray:
         """Each study's mean scores, (S, K), as far as the differences between the studies' means imply them."""
+        return self.shared.named_scores(self._all_factor_means)
+
+    @property
+    def _all_factor_means(self) -> np.ndarray:
         centred = composition_of(self.posterior, self.scaling, self.population).centred(self.population)
         return centred @ self.shared.rotation.T
 
@@ -146,7 +176,7 @@ class FactorResult(Result):
         if self.posterior.variational is None or not self.has_rows or not has_updates(self.model.loading_prior):
             return self.posterior
         with float64():
-            return with_spare_columns(self.model, self.source(), self.posterior, self.options.seed)
+            return with_spare_columns(self.fitted_model, self.source(), self.posterior, self.options.seed)
 
     def prepare_prediction(self) -> None:
         """Fit the spare columns."""
@@ -168,12 +198,19 @@ class FactorResult(Result):
         parameters = draws.to_parameters(site_draws, self.posterior.structure, self.shared, self.specific, self.scaling)
         if self.model.composition == "differs":
             parameters["factor_means"] = self._draws_of_factor_means(parameters)
+        parameters = named_draws.split(parameters, self.shared, self.scaling)
+        if self.posterior.selects_afterwards:
+            axes = parameters["noise"].shape[:2]
+            factors = [self.shared, *self.specific]
+            parameters |= named_draws.indicators(
+                axes, self.posterior.structure, factors, self.scaling, self.options.seed
+            )
         return Sample(method, parameters, draws.hyperparameters_among(site_draws), r_hat)
 
     def _draws_of_factor_means(self, parameters: Draws) -> np.ndarray:
         axes = parameters["noise"].shape[:2]
         if axes == (1, 1):
-            return self.factor_means[None, None]
+            return self._all_factor_means[None, None]
         means, loadings = (self.scaling.to_standard(pooled(parameters[name]).mT) for name in ("means", "loadings"))
         drawn = draw_factor_means(self.posterior, self.scaling, self.population, means, loadings, self.options.seed)
         return drawn.reshape(*axes, *drawn.shape[1:])
@@ -192,7 +229,7 @@ class FactorResult(Result):
             return self._estimate_as_sample
         self.require_rows("draws, intervals and `idata`")
         with float64():
-            run = short_runs(self.model, self.source(), self.posterior, self.options)
+            run = short_runs(self.fitted_model, self.source(), self.posterior, self.options)
         return self.sample_of(draws.SHORT_RUNS, run.draws, run.convergence.r_hat)
 
     @property
@@ -215,7 +252,8 @@ class FactorResult(Result):
     @property
     def site_draws(self) -> Draws:
         """The draws of the weights and the noise precisions, with the factors in the order of the tables."""
-        return draws.to_sites(self.parameter_draws, self.posterior.structure, self.scaling, self.posterior.batch_prior)
+        parameters = named_draws.joined(self.parameter_draws, self.shared)
+        return draws.to_sites(parameters, self.posterior.structure, self.scaling, self.posterior.batch_prior)
 
     @property
     def draws_method(self) -> str:
@@ -237,9 +275,13 @@ class FactorResult(Result):
     def coords(self) -> dict[str, pd.Index]:
         """The labels along those axes."""
         longest = max((own.names for own in self.specific), key=len)
+        background = pd.Index([f"B{k + 1}" for k in range(len(self.shared.background))], dtype=str)
+        every = self.shared.names.append(background)
         return super().coords | {
             "factor": self.shared.names,
-            "other_factor": self.shared.names,
+            "background_factor": background,
+            "any_factor": every,
+            "other_factor": every,
             "specific_factor": longest,
         }
 
@@ -249,7 +291,7 @@ class FactorResult(Result):
         structure = self.posterior.structure
         rng = np.random.default_rng(self.options.seed)
         log_likelihood = np.empty((np.prod(axes), len(self.data.x)))
-        scores = np.empty((*log_likelihood.shape, structure.shared))
+        scores = np.empty((*log_likelihood.shape, len(self.shared.names)))
         prediction = self.predict(self.data)
         rows, of_bad_cells = prediction.counted()
         for part in predict.rows_under_draws(pooled(self.site_draws), self.posterior, rows, prediction.tail):
@@ -258,7 +300,9 @@ class FactorResult(Result):
             drawn = mean if axes == (1, 1) else part.scores.draw(noisiness * rng.standard_normal(mean.shape))
             matrix, shift = prediction.score_map(rows.study[part.positions[0]])
             log_likelihood[part.draws, part.positions] = part.log_likelihood
-            scores[part.draws, part.positions] = drawn[..., : structure.shared] @ matrix + shift
+            scores[part.draws, part.positions] = self.shared.named_scores(
+                drawn[..., : structure.shared] @ matrix + shift
+            )
         log_likelihood += self.scaling.log_jacobian(self.data) + of_bad_cells
         return RowDraws(log_likelihood.reshape(*axes, -1), {"scores": scores.reshape(*axes, *scores.shape[1:])})
 
@@ -290,7 +334,7 @@ class FactorResult(Result):
     ) -> sites.BoundProgram:
         prior = self.posterior.batch_prior
         arrays = {"study": study, "covariates": covariates, "batch_prior": prior and prior._replace(slope=slope)}
-        return sites.BoundProgram(self.model.program, arrays, (("structure", structure),))
+        return sites.BoundProgram(self.fitted_model.program, arrays, (("structure", structure),))
 
     def _program_without_rows(self) -> sites.BoundProgram:
         """The parameters don't depend on the rows, so one will do."""
@@ -304,7 +348,7 @@ class FactorResult(Result):
         with float64():
             drawn = sites.predict(self._program_without_rows(), {}, size, PARAMETERS, self.options.seed)
         one_chain = {name: values[None] for name, values in drawn.items()}
-        return self.sample_of("prior", completed(self.model, self.posterior, one_chain)).parameters
+        return self.sample_of("prior", completed(self.fitted_model, self.posterior, one_chain)).parameters
 
     def simulate(self, parameters: Draws, rows: np.ndarray, columns: np.ndarray, seed: int) -> Iterator[np.ndarray]:
         """A table like `observed[rows][:, columns]`, with new scores, for each draw of the `parameters`."""
@@ -323,7 +367,9 @@ class FactorResult(Result):
         ):
             chosen = np.arange(start, start + batch).clip(max=size - 1)  # one shape, and so one compile
             some = {name: np.stack([values[i][where[name]] for i in chosen]) for name, values in parameters.items()}
-            site_draws = draws.to_sites(some, structure, scaling, self.posterior.batch_prior)
+            site_draws = draws.to_sites(
+                named_draws.joined(some, self.shared), structure, scaling, self.posterior.batch_prior
+            )
             site_draws = {name: values for name, values in site_draws.items() if values.size}
             with float64():
                 tables = sites.predict(program, site_draws, batch, ["x"], int(own_seed))["x"]

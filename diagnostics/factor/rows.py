@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from multistudy.inference.factor import predict
 from multistudy.inference.factor.backend.sources import split_by_study
 from multistudy.inference.factor.continuation import fit_new_study
 from multistudy.inference.factor.correction import Batch, average_batch, correct
-from multistudy.inference.factor.posterior import FactorPosterior
+from multistudy.inference.factor.posterior import FactorPosterior, fitted_model
 from multistudy.inference.factor.state import EFFECTS, MEANS
 from multistudy.models.base import Observations
 
@@ -64,6 +65,7 @@ class Prediction:
         assert isinstance(result.posterior, FactorPosterior)
         self.result = result
         self.posterior = result.posterior
+        self._fitted_model = fitted_model(result.model, result.posterior)
         self.training_scaling = scaling
         self.scaling = scaling.with_new_studies(data)
         self.shared = shared
@@ -71,19 +73,23 @@ class Prediction:
         self._new_studies: dict[tuple[int, int], FactorPosterior] = {}
 
     def scores(self) -> np.ndarray:
-        """The posterior means of the scores on the shared factors."""
+        """The posterior means of the scores on the named shared factors, as they are in the corrected data."""
         scores = np.empty((len(self.data.x), len(self.shared.names)))
         for piece in self._pieces():
-            scores[piece.positions] = self._scores(piece)[:, : scores.shape[1]] @ self.shared.rotation.T
+            matrix, mean = self.score_map(piece.study)
+            oriented = self._scores(piece)[:, : len(mean)] @ self.shared.rotation.T
+            scores[piece.positions] = self.shared.named_scores(oriented @ matrix + mean)
         return scores
 
     def specific_scores(self) -> Iterator[tuple[int, Factors, np.ndarray]]:
         """For each study that has rows: its number, its own factors, and its rows' scores on those."""
+        prior = self.result.model.loading_prior
         parts: dict[int, list[np.ndarray]] = {}
         for piece in self._pieces():
-            parts.setdefault(piece.study, []).append(self._scores(piece)[:, len(self.shared.names) :])
+            parts.setdefault(piece.study, []).append(self._scores(piece)[:, self.posterior.structure.shared :])
         for study, scores in parts.items():
-            own = specific_factors(*self._fit_of(study, self.posterior), self.result.model.loading_prior.sparse)
+            posterior, number = self._fit_of(study, self.posterior)
+            own = specific_factors(replace(posterior, naming=self.posterior.naming), number, prior)
             yield study, own, np.vstack(scores)[:, : len(own.names)] @ own.rotation.T
 
     def fitted(self) -> np.ndarray:
@@ -144,7 +150,7 @@ class Prediction:
 
     def score_map(self, study: int) -> tuple[np.ndarray, np.ndarray]:
         """What correction multiplies a study's oriented scores by, and then adds to them. Here it changes nothing."""
-        return np.eye(len(self.shared.names)), np.zeros(len(self.shared.names))
+        return np.eye(self.posterior.structure.shared), np.zeros(self.posterior.structure.shared)
 
     def in_units(self, values: np.ndarray) -> np.ndarray:
         """Cells on the scale of `data.x`, in the data's own units."""
@@ -184,7 +190,7 @@ class Prediction:
     def _fit_new(self, study: int, known: FactorPosterior) -> FactorPosterior:
         rows = self._observations(self.data.subset(self.data.study == study), 0)
         with float64():
-            return fit_new_study(self.result.model, rows, known, self.result.options.seed)
+            return fit_new_study(self._fitted_model, rows, known, self.result.options.seed)
 
     def _new_batch(self, study: int, coefficients: np.ndarray) -> tuple[Batch, np.ndarray]:
         """A new study's means and noise, and which variables it has more than one value of."""

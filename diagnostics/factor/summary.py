@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from multistudy.data import DataError
-from multistudy.data.errors import listing
+from multistudy.data.errors import count, listing
 from multistudy.data.formulas import term_name
 from multistudy.data.notes import scaling_notes
 from multistudy.diagnostics.factor import tables
@@ -37,10 +37,12 @@ def _facts(result: FactorResult) -> dict[str, str]:
     structure = result.posterior.structure
     has_specific = isinstance(result.model, MultiStudyFactors)
     facts = data_facts(result) | likelihood_facts(result) | {"Prior": str(result.model.prior)} | engine_facts(result)
-    facts["Factors"] = f"{structure.shared} shared" if has_specific else str(structure.shared)
-    if structure.shared and result.model.loading_prior.sparse:
+    named = len(result.shared.names)
+    facts["Factors"] = f"{named} shared" if has_specific else str(named)
+    if named and result.model.loading_prior.sparse:
         selected = result.shared.selected
         facts["Factors"] += f", with {np.count_nonzero(selected):,} of {selected.size:,} loadings selected"
+    facts |= _naming_facts(result)
     if data.terms.remove:
         facts["Removed"] = short_list(map(term_name, data.terms.remove))
     if data.reference is not None:
@@ -60,6 +62,24 @@ def _facts(result: FactorResult) -> dict[str, str]:
     return facts
 
 
+def _naming_facts(result: FactorResult) -> dict[str, str]:
+    naming = result.posterior.naming
+    facts = {}
+    if result.posterior.selects_afterwards:
+        facts["Prior"] = f"{result.model.prior}, to select among loadings that were fitted under mgp and rotated"
+    if naming is not None and naming.reliability is not None and naming.named and not result.shared.are_as_fitted:
+        pairs = zip(result.shared.names, naming.reliability, strict=True)
+        facts["Reliability"] = short_list(f"{name} {value:.2f}" for name, value in pairs)
+    if result.shared.are_correlated:
+        correlations = np.triu(result.factor_correlations, 1)
+        first, second = divmod(int(abs(correlations).argmax()), len(correlations))
+        names = result.shared.names
+        facts["Correlated"] = f"most of all {names[first]} and {names[second]}, at {correlations[first, second]:.2f}"
+    if len(result.shared.background):
+        facts["Background"] = f"{count(len(result.shared.background), 'further direction')}, modelled but not named"
+    return facts
+
+
 def _factor_notes(result: FactorResult) -> Iterator[str]:
     posterior = result.posterior
     model = result.model
@@ -70,12 +90,14 @@ def _factor_notes(result: FactorResult) -> Iterator[str]:
         )
     if result.method == "nuts" and not has_updates(model.loading_prior):
         yield "NUTS can't choose the numbers of factors, so they come from a variational fit under a built-in prior."
-    for name, kind, bound in zip((SHARED, SPECIFIC), ("factors", "specific factors"), model.ranks, strict=True):
+    for name, kind, bound in zip((SHARED, SPECIFIC), ("factors", "specific factors"), model.fitted_ranks, strict=True):
         if name in posterior.at_bound:
             reason = "the data or the library allow" if bound is None else f"the bound of {bound} allows"
             yield f"Found as many {kind} as {reason}; there may be more."
     if not posterior.structure.scores and model.ranks[0] != 0:
         yield "No factor stands out from the noise."
+    elif posterior.structure.shared and result.shared.names.empty and model.ranks[0] != 0:
+        yield "The variables are correlated, but these rows pin down no single factor. More rows might."
 
     inflation = _score_inflation(result)
     if inflation > 1.25:
@@ -99,11 +121,8 @@ def _score_inflation(result: FactorResult) -> float:
     posterior = result.posterior
     if not posterior.is_point_estimate or not posterior.structure.shared:
         return 1.0
-    first = 1 + len(result.scaling.slope)
-    shared = slice(first, first + posterior.structure.shared)
-    gram = posterior.gram.sum(0)
     rotation = result.shared.rotation
-    return float(np.sqrt((rotation @ gram[shared, shared] * rotation).sum(1).max() / gram[0, 0]))
+    return float(np.sqrt((rotation @ posterior.score_covariance * rotation).sum(1).max()))
 
 
 def _lopsided_factors(result: FactorResult) -> list[str]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from multistudy.data import Studies
 from multistudy.data.weights import survey_weights
+from multistudy.diagnostics.factor.orientation import Factors
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_noise
 from multistudy.inference.factor.outliers import Outliers
@@ -42,10 +43,8 @@ def variance_explained(result: FactorResult) -> pd.DataFrame:
     if len(scaling.slope):
         effects = scaling.to_standard(scaling.slope) + posterior.estimate[EFFECTS]
         sources["covariates"] = sum_of_squares(covariates, effects, 1.0 if batch is None else batch.effect_gain)
-    rotation = result.shared.rotation
-    score_squares = (rotation @ posterior.gram[:, shared, shared] * rotation).sum(2)
-    loading_squares = observed_share * (1.0 if batch is None else batch.gain**2) @ (result.shared.mean**2).T
-    sources |= dict(zip(result.shared.names, (score_squares * loading_squares).T, strict=True))
+    weights = observed_share * (1.0 if batch is None else batch.gain**2)
+    sources |= _squares_by_factor(result.shared, posterior.gram[:, shared, shared], weights)
     if result.model.ranks[1] != 0:
         sources["specific"] = sum_of_squares(specific, posterior.structure.by_study(posterior.estimate[SPECIFIC]))
     noise = scaling.to_standard(study_noise(posterior, scaling)) / scaling.scale[scaling.modelled]
@@ -53,6 +52,23 @@ def variance_explained(result: FactorResult) -> pd.DataFrame:
 
     table = pd.DataFrame(sources, result.data.studies.rename("study")).rename_axis(columns="source")
     return table.div(table.sum(axis=1), axis=0)
+
+
+def _squares_by_factor(factors: Factors, gram: np.ndarray, weights: Array) -> dict[str, np.ndarray]:
+    """Each study's sum of squares from each named factor and from the background, with these `weights` (S, p).
+
+    Two correlated factors each get half of what they explain together.
+    """
+    count = len(factors.names)
+    gram = factors.rotation @ gram @ factors.rotation.T
+    squares = gram.diagonal(0, 1, 2) * (weights @ (factors.uncorrelated**2).T)
+    named = squares[:, :count]
+    if factors.are_correlated:
+        score_products = factors.named_scores(factors.named_scores(gram).mT)
+        named = np.stack([(factors.mean * own) @ factors.mean.T for own in weights]) * score_products
+        named = named.sum(2)
+    sources = dict(zip(factors.names, named.T, strict=True))
+    return sources | ({"background": squares[:, count:].sum(1)} if len(factors.background) else {})
 
 
 def overall_variance_explained(result: FactorResult) -> pd.Series:

@@ -15,34 +15,50 @@ from multistudy.diagnostics.plots.style import COLOURS, MARKERS, SIGNED, Canvas,
 MOST_POINTS, MOST_LEGEND, MOST_BARS = 3000, 12, 30
 
 
-def leading_variables(loadings: pd.DataFrame, most: int) -> pd.Index:
-    """At most `most` variables, taking each factor's strongest in turn, grouped by their main factor."""
+def leading_variables(loadings: pd.DataFrame, most: int) -> np.ndarray:
+    """The places of at most `most` variables, taking each factor's strongest in turn, grouped by their main factor."""
     size = loadings.abs().to_numpy()
     turns = np.argsort(-size, axis=0, kind="stable")
     chosen = np.arange(len(size)) if len(size) <= most else pd.unique(turns[np.sort(size, 0)[::-1] > 0])[:most]
     peak = size[chosen].max(1)
-    return loadings.index[chosen[np.lexsort((-peak, size[chosen].argmax(1), peak == 0))]]
+    return chosen[np.lexsort((-peak, size[chosen].argmax(1), peak == 0))]
 
 
 @styled
-def loadings_map(panels: Mapping[str, pd.DataFrame], most: int = 70) -> Figure:
-    """Heat maps of standardised loadings (variable × factor), side by side on one scale and one list of variables."""
+def loadings_map(panels: Mapping[str, pd.DataFrame], most: int = 70, values: bool = False) -> Figure:
+    """Heat maps of standardised loadings (variable × factor), side by side on one scale and one list of variables.
+
+    With `values`, each cell that isn't zero also has its number.
+    """
     together = pd.concat(list(panels.values()), axis=1)
     shown = leading_variables(together, most)
     limit = abs(together.to_numpy()).max()
     widths = [max(panel.shape[1], 2) for panel in panels.values()]
-    size = (min(2.6 + 0.36 * sum(widths) + 0.5 * len(widths), 12), 1.2 + 0.15 * max(len(shown), 10))
+    size = (
+        min(2.6 + (0.46 if values else 0.36) * sum(widths) + 0.5 * len(widths), 12),
+        1.2 + 0.15 * max(len(shown), 10),
+    )
     figure = Canvas(size)
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False, width_ratios=widths)[0]
     for ax, (name, panel) in zip(axes, panels.items(), strict=True):
-        image = ax.imshow(panel.loc[shown], cmap=SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
-        ax.set_xticks(range(panel.shape[1]), list(panel.columns), fontsize=8)
+        image = ax.imshow(panel.iloc[shown], cmap=SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
+        names = short(panel.columns)
+        ax.set_xticks(range(panel.shape[1]), names, fontsize=8, rotation=90 if max(map(len, names)) > 4 else 0)
+        if values:
+            _write_values(ax, panel.iloc[shown].to_numpy(), limit)
         ax.tick_params(top=False, labeltop=True, length=0)
         ax.set_title(short([name])[0], fontsize=9)
         ax.spines[:].set(visible=True, color="0.7")
-    axes[0].set_yticks(range(len(shown)), short(shown), fontsize=8)
+    axes[0].set_yticks(range(len(shown)), short(together.index[shown]), fontsize=8)
     figure.colorbar(image, ax=axes, shrink=min(1, 2.5 / size[1]), label="loading (standard deviations)")
     return figure
+
+
+def _write_values(ax: Axes, cells: np.ndarray, limit: float) -> None:
+    for row, column in np.argwhere(cells):
+        value = cells[row, column]
+        colour = "white" if abs(value) > 0.6 * limit else "black"
+        ax.text(column, row, f"{value:.2f}".replace("-", "−"), ha="center", va="center", fontsize=6.5, color=colour)
 
 
 def _scatter(ax: Axes, points: pd.DataFrame, groups: pd.Series, legend: bool) -> None:
@@ -90,7 +106,7 @@ def variance_bars(shares: pd.DataFrame, factors: pd.Index) -> Figure:
     figure = Canvas((9.4, 1.3 + 0.32 * len(shares)))
     ax = figure.subplots()
     left = np.zeros(len(shares))
-    fixed = {"covariates": "0.3", "specific": "#882255", "noise": "0.87"}
+    fixed = {"covariates": "0.3", "background": "0.62", "specific": "#882255", "noise": "0.87"}
     others = cycle(COLOURS)
     for name, share in shares.items():
         colour = fixed.get(str(name)) or next(others)

@@ -10,6 +10,8 @@ from multistudy.diagnostics.result import Result
 from multistudy.diagnostics.summary import Description
 from multistudy.inference.options import SAMPLERS
 
+CHECK_TITLE = "Does the model fit?"
+
 
 def fit_page(result: Result, description: Description, checks: Checks, sections: Sequence[Section], credit: str) -> str:
     """The page as HTML."""
@@ -19,9 +21,10 @@ def fit_page(result: Result, description: Description, checks: Checks, sections:
         f"the {name} in {'study' if len(studies) == 1 else 'studies'} {listing(studies)}"
         for name, studies in flagged.groupby("check", sort=False)["study"]
     )
-    facts = description.facts | {"Model check": f"It does not reproduce {misfits}" if misfits else "No clear misfit"}
+    facts = description.facts | {"Model check": "Some misfit: see below" if misfits else "No clear misfit"}
+    failed = [f"The model does not reproduce {misfits}. See “{CHECK_TITLE}”."] if misfits else []
     trust = [_model_check(result, checks, any(flagged["check"].isin(CONTINUOUS))), *_convergence(result)]
-    return render(description.title, facts, description.notes, [*sections, *trust], credit)
+    return render(description.title, facts, [*failed, *description.notes], [*sections, *trust], credit)
 
 
 def _model_check(result: Result, checks: Checks, continuous_misfit: bool) -> Section:
@@ -34,7 +37,7 @@ def _model_check(result: Result, checks: Checks, continuous_misfit: bool) -> Sec
             " Misfit in shapes means skew or outliers, which a transform may mend. Misfit in correlations means "
             "factors that are missing, perhaps in just those studies. Large studies show even slight misfit."
         )
-    return Section("Does the model fit?", text, figures.agreement(checks, result.data.studies))
+    return Section(CHECK_TITLE, text, figures.agreement(checks, result.data.studies))
 
 
 def _convergence(result: Result) -> Iterator[Section]:

@@ -21,7 +21,7 @@ from multistudy.inference.factor.m_step import residual_squares, update_weights
 from multistudy.inference.factor.parameter_expansion import expand
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.problem import Problem
-from multistudy.inference.factor.search.rank_search import RankSearch
+from multistudy.inference.factor.search.rank_search import ROUGH_TOLERANCE, RankSearch
 from multistudy.inference.factor.state import State
 from multistudy.inference.factor.statistics import SufficientStats, Totals
 from multistudy.inference.factor.updates import Column, NaturalParameters, noise
@@ -113,10 +113,15 @@ def _update_batch_effects(
     return _Scales(state.with_batch(batch), in_each_study, squares, divergence, own_estimates)
 
 
+def final_tolerance(problem: Problem) -> float:
+    """The gain at which to stop. With a background, further steps would mostly turn factors that have no name."""
+    return problem.options.tolerance or (ROUGH_TOLERANCE if problem.has_background else TOLERANCE)
+
+
 def fit(problem: Problem) -> FactorPosterior:
     """Search for the numbers of factors by the ELBO, and then iterate to convergence."""
     engine = CAVI(problem.model, backend_for(problem.source, problem.options.seed, problem.devices))
     search = RankSearch.begin(engine, problem.options)
     state = search.find_ranks(problem)
-    best = search.fit_and_prune(state, tolerance=problem.options.tolerance or TOLERANCE)
+    best = search.fit_and_prune(state, tolerance=final_tolerance(problem))
     return search.finalize(best, variational=True)

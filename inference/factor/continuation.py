@@ -50,7 +50,7 @@ def fit_new_study(
     least, most = limits_of(model, as_if_two, rows.x.shape[1], 0)[SPECIFIC]
     most = most[:1] * (known.structure.studies > 1)
     least = min(least, int(most[0]))
-    search.moves.limits = {SPECIFIC: Limits(least, most)}
+    search.moves.limits = search.moves.bounds = {SPECIFIC: Limits(least, most)}
 
     common = to_state(known)
     state = empty_state(backend.totals, np.median(1 / known.estimate["precision"], 0))

@@ -92,7 +92,7 @@ def fit(problem: Problem) -> FactorPosterior:
     engine = EM(problem.model, backend_for(problem.source, problem.options.seed, problem.devices))
     search = RankSearch.begin(engine, problem.options)
     variational_search = replace(search, engine=CAVI(engine.model, engine.backend))
-    if problem.batch_prior is not None:
+    if problem.batch_prior is not None or problem.has_background:
         state = _point_estimate(variational_search.fit_and_prune(variational_search.find_ranks(problem)).step)
     elif problem.model.flat or problem.start:
         state = search.find_ranks(problem)

@@ -1,6 +1,7 @@
 """A fitted factor model, on the standardised scale."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,22 @@ from multistudy.inference.conjugate import Beta, Gamma
 from multistudy.inference.factor.state import EFFECTS, MEANS, SHARED, SPECIFIC, StudyParameters
 from multistudy.inference.factor.updates import Hyperparameters, NaturalParameters
 from multistudy.models.batch_effects import BatchEffects, BatchPrior
+from multistudy.models.factor import FactorModel
 from multistudy.models.structure import Structure
+
+
+class Naming(NamedTuple):
+    """Which combinations of the K fitted shared factors are named. The others are the background."""
+
+    rotation: np.ndarray  # (K, K), orthogonal: from the fitted loadings to the named ones, and then the background
+    oblique: np.ndarray  # (k, k): from those named ones to their correlated form. It may be the identity.
+    reliability: np.ndarray | None = None  # (k,), if naming took resampling
+    dense: bool = False  # whether a sparse prior gave way to a dense one in the fit, and selects only afterwards
+
+    @property
+    def named(self) -> int:
+        """k, the number of named factors."""
+        return len(self.oblique)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +55,8 @@ class FactorPosterior(Posterior):
         Whether NUTS failed to cross between the spike and the slab.
     batch_prior
         The learned prior of the batch effects, if there are any. Their sites are then in `estimate`.
+    naming
+        The named factors. Without it, all are named.
     """
 
     structure: Structure
@@ -49,6 +67,12 @@ class FactorPosterior(Posterior):
     at_bound: tuple[str, ...] = ()
     stuck: bool = False
     batch_prior: BatchPrior | None = None
+    naming: Naming | None = None
+
+    @property
+    def selects_afterwards(self) -> bool:
+        """Whether the loadings were fitted under a dense prior in place of the model's sparse one."""
+        return self.naming is not None and self.naming.dense
 
     @property
     def batch(self) -> BatchEffects | None:
@@ -59,6 +83,14 @@ class FactorPosterior(Posterior):
     def is_point_estimate(self) -> bool:
         """Whether it comes from EM."""
         return self.variational is None and self.stats.convergence is None
+
+    @property
+    def score_covariance(self) -> np.ndarray:
+        """The mean of E ff' over all the rows, for their shared scores f, (K, K)."""
+        first = 1 + len(self.estimate[EFFECTS])
+        shared = slice(first, first + self.structure.shared)
+        gram = self.gram.sum(0)
+        return gram[shared, shared] / gram[0, 0]
 
     def selected(self, name: str) -> np.ndarray:
         """The mean of a block of loadings, with zeros where the slab's probability is at most a half."""
@@ -96,6 +128,11 @@ class FactorPosterior(Posterior):
                         arrays[f"{site}_{first}"], arrays[f"{site}_{second}"]
                     )
         return factors
+
+
+def fitted_model(model: FactorModel, posterior: FactorPosterior) -> FactorModel:
+    """The model that the engine was given for this `posterior`, and that any further run must have too."""
+    return model.with_dense_prior() if posterior.selects_afterwards else model
 
 
 def variational_arrays(site: str, factor: Gamma | Beta | NaturalParameters) -> dict[str, np.ndarray]:

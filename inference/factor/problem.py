@@ -27,6 +27,8 @@ class Problem(NamedTuple):
     options: Options
     start: Start | None = None
     devices: Sequence[Any] | None = None  # to shard the rows over
+    most_specific: np.ndarray | None = None  # (S,): the most factors of its own that each study shows beyond chance
+    has_background: bool = False  # whether the shared factors tail off into the noise
 
     @property
     def batch_prior(self) -> BatchPrior | None:

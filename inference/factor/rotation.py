@@ -2,6 +2,8 @@
 
 import numpy as np
 
+LEAST_OWN_VARIANCE = 0.1  # of any combination of correlated factors
+
 
 def procrustes(products: np.ndarray) -> np.ndarray:
     """The orthogonal R that brings R @ loadings nearest a target, given `products` = target @ loadings'."""
@@ -11,7 +13,7 @@ def procrustes(products: np.ndarray) -> np.ndarray:
 
 def varimax(loadings: np.ndarray, tolerance: float = 1e-2) -> np.ndarray:
     """The orthogonal R that maximises the variance of the squares of R @ `loadings`."""
-    rotation = np.eye(len(loadings))
+    rotation = np.eye(len(loadings), dtype=loadings.dtype)
     for _ in range(1000 if len(loadings) > 1 else 0):
         rotated = rotation @ loadings
         squares = rotated**2
@@ -42,3 +44,43 @@ def sparse_rotation(loadings: np.ndarray, shared: np.ndarray | None = None) -> n
             soft_thresholded = rotated - rotated.clip(-threshold, threshold)
             rotated = procrustes(soft_thresholded @ rotated.T) @ rotated
     return rotated
+
+
+def oblique_rotation(loadings: np.ndarray) -> np.ndarray:
+    """The T for which T @ `loadings` has more entries near zero, on correlated factors of variance one.
+
+    The loadings must already be near simple structure, on uncorrelated factors. Each factor's loadings are regressed
+    on the others'. Most variables don't belong to it, so a robust regression finds what they have only by borrowing.
+    """
+    count = len(loadings)
+    result = np.eye(count)
+    for k in range(count if count > 1 else 0):
+        others = np.arange(count) != k
+        result[k, others] = -_robust_slopes(loadings[k], loadings[others])
+
+    # Factors that are nearly one and the same could not be told apart, so go only as far as they stay distinct.
+    for share in 1.0, 0.75, 0.5, 0.25, 0.0:
+        rotation = share * result + (1 - share) * np.eye(count)
+        rotation *= np.linalg.norm(np.linalg.pinv(rotation), axis=0)[:, None]
+        if np.linalg.eigvalsh(correlations_after(rotation, np.eye(count))).min(initial=1) > LEAST_OWN_VARIANCE:
+            break
+    return rotation
+
+
+def correlations_after(rotation: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The correlations of scores with this `covariance`, once their loadings are multiplied by `rotation`."""
+    to_scores = np.linalg.pinv(rotation)
+    covariance = to_scores.T @ covariance @ to_scores
+    return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+
+
+def _robust_slopes(response: np.ndarray, predictors: np.ndarray) -> np.ndarray:
+    """A regression through zero: under Huber's loss, which has one minimum, and from there under Cauchy's."""
+    slopes = np.zeros(len(predictors))
+    ridge = 1e-9 * np.eye(len(predictors))
+    for power in np.repeat([0.5, 1], 10):
+        residuals = response - slopes @ predictors
+        scale = 2 * np.median(abs(residuals)) + 1e-3 * response.std() + 1e-12
+        weighted = predictors / (1 + (residuals / scale) ** 2) ** power
+        slopes = np.linalg.solve(weighted @ predictors.T + ridge, weighted @ response)
+    return slopes

@@ -18,7 +18,7 @@ from multistudy.inference.compiling import compiled
 from multistudy.inference.factor.backend.minibatches import Minibatches
 from multistudy.inference.factor.backend.passes import e_step
 from multistudy.inference.factor.backend.rows import streaming_backend_for
-from multistudy.inference.factor.cavi import CAVI, TOLERANCE
+from multistudy.inference.factor.cavi import CAVI, final_tolerance
 from multistudy.inference.factor.engine import Step
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.problem import Problem
@@ -77,5 +77,5 @@ def fit(problem: Problem) -> FactorPosterior:
         engine = SVI(problem.model, backend, minibatches=Minibatches(backend.resident, options.batch_size, rng))
     search = RankSearch.begin(engine, options, rng)
     state = search.find_ranks(problem)
-    best = search.fit_and_prune(state, tolerance=options.tolerance or TOLERANCE)
+    best = search.fit_and_prune(state, tolerance=final_tolerance(problem))
     return search.finalize(best, variational=True)

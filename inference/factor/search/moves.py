@@ -10,7 +10,7 @@ from multistudy.inference.factor.backend.rows import Backend
 from multistudy.inference.factor.batch_prior import overall_levels, with_batch_effects
 from multistudy.inference.factor.engine import Step
 from multistudy.inference.factor.problem import Start
-from multistudy.inference.factor.rotation import sparse_rotation
+from multistudy.inference.factor.rotation import oblique_rotation, sparse_rotation
 from multistudy.inference.factor.search import proposals
 from multistudy.inference.factor.state import SHARED, SPECIFIC, State, pool_studies
 from multistudy.models.batch_effects import BatchPrior
@@ -31,7 +31,7 @@ def limits_of(model: FactorModel, sizes: np.ndarray, variables: int, terms: int)
         SPECIFIC: (sizes - 2) * (len(sizes) > 1),
     }
     limits = {}
-    for (name, degrees), asked in zip(degrees_of_freedom.items(), model.ranks, strict=True):
+    for (name, degrees), asked in zip(degrees_of_freedom.items(), model.fitted_ranks, strict=True):
         bound = min(variables - 1, MAX_FACTORS if asked is None else asked)
         limits[name] = Limits((asked or 0) if model.flat else 0, degrees.clip(0, bound))
     return limits
@@ -45,7 +45,14 @@ class Moves:
         self.totals = backend.totals
         self.sample = backend.sample
         self.rng = rng
-        self.limits = limits_of(model, np.asarray(self.totals.sizes, int), self.totals.variables, self.totals.terms)
+        self.bounds = limits_of(model, np.asarray(self.totals.sizes, int), self.totals.variables, self.totals.terms)
+        self.limits = self.bounds  # or tighter ones, which there is no cause to report
+
+    def restrict_specific(self, most: np.ndarray | None) -> None:
+        """Let each study have at `most` so many factors of its own."""
+        if most is not None:
+            bound = self.bounds[SPECIFIC]
+            self.limits = self.bounds | {SPECIFIC: bound._replace(most=np.minimum(bound.most, most))}
 
     # Starting values
 
@@ -148,6 +155,17 @@ class Moves:
                 state = self._place(state, name, rotated)
         if state is not fit.state:
             yield state
+
+    def rotate_obliquely(self, fit: Step) -> Iterator[State]:
+        """Let the scores correlate. They do by chance, and where noise is slight that would show as false loadings."""
+        if self.model.is_plain or not self.model.loading_prior.sparse or SHARED not in fit.blocks:
+            return
+        (shared,) = fit.state.loadings.columns()
+        rotated = oblique_rotation(shared) @ shared
+        information = fit.blocks[SHARED].likelihood.precision[0, : len(shared)]
+        before, after = ((loadings**2 * information > 9).sum() for loadings in (shared, rotated))
+        if after < 0.95 * before:
+            yield self._place(fit.state, SHARED, [rotated])
 
     # What the moves are made of
 

@@ -24,6 +24,7 @@ from multistudy.inference.options import Options
 from multistudy.models.priors.normal import FlatPrior
 
 ROUGH_TOLERANCE = 3e-4  # the gain per step and parameter below which a candidate has shown how good it is
+BACKGROUND_TOLERANCE = 2e-5  # the least gain per step and cell that counts, where there is a background
 PATIENCE = 20  # a candidate that would need more steps than this to catch up, at its pace, is given up
 
 Move = Callable[[Step], Iterator[State]]
@@ -55,6 +56,7 @@ class RankSearch:
     moves: Moves
     budget: Budget
     accelerate: bool
+    has_background: bool = False  # if so, neither the exact number of shared factors nor their rotation matters
 
     @classmethod
     def begin(cls, engine: Engine, options: Options, rng: np.random.Generator | None = None) -> Self:
@@ -65,6 +67,8 @@ class RankSearch:
     def find_ranks(self, problem: Problem) -> State:
         """The state that the search ends in or, if the problem has a `start`, that one with no search."""
         prior = problem.batch_prior
+        self.moves.restrict_specific(problem.most_specific)
+        self.has_background = problem.has_background
         state = self.moves.warm_start(problem.start, prior) if problem.start else self.moves.spectral_start(prior)
         if prior is None:
             return state if problem.start else self.run(state).state
@@ -88,9 +92,9 @@ class RankSearch:
             moves.add_specific,
             moves.split_into_specific,
             partial(self.drop_weakest, SPECIFIC),
-            partial(self.drop_weakest, SHARED),
-            moves.rotate,
         ]
+        if not self.has_background:
+            every += [partial(self.drop_weakest, SHARED), moves.rotate, moves.rotate_obliquely]
         return self.improve(start, every)
 
     def improve(self, start: State, moves: Sequence[Move]) -> Candidate:
@@ -118,11 +122,15 @@ class RankSearch:
         specific = sum(structure.specific)
         ranks = f"{structure.shared} shared and {specific} specific" if specific else structure.shared
 
+        least_gain = tolerance * parameters
+        if self.has_background and tolerance >= ROUGH_TOLERANCE:
+            least_gain = max(least_gain, BACKGROUND_TOLERANCE * float(totals.sizes.sum()) * totals.variables)
+
         trace = Trace(self.engine.window)
         for step in ascend(self.engine.step, state, trace, self.budget, self.accelerate):  # noqa: B007
             score = trace.values[-1] - self._penalty * parameters
             self.budget.report(f"iteration {self.budget.used}, {ranks} factors, objective {score:,.1f}")
-            if trace.is_level(tolerance * parameters) or score + PATIENCE * trace.gain(2) < score_to_beat:
+            if trace.is_level(least_gain) or score + PATIENCE * trace.gain(2) < score_to_beat:
                 break
         return Candidate(jax.tree.map(np.asarray, step), trace, score)
 
@@ -194,8 +202,8 @@ class RankSearch:
 
         at_bound = tuple(
             name
-            for name, (least, most) in self.moves.limits.items()
-            if not least and ((self.moves.allowed_to_add(state, name) == 0) & (most > 0)).any()
+            for name, (least, most) in self.moves.bounds.items()
+            if not least and ((state.blocks[name].active.sum(1) == most) & (most > 0)).any()
         )
         converged = not self.budget.spent and bool(np.isfinite(fit.score))
         posterior = FactorPosterior(
