@@ -18,7 +18,7 @@ from multistudy.inference.graph.draws import bound_program, from_sites, named
 from multistudy.inference.graph.gibbs import GraphGibbs
 from multistudy.inference.graph.guide import sample_mean_field, variational_parameters
 from multistudy.inference.graph.imputation import impute
-from multistudy.inference.graph.responses import Responses
+from multistudy.inference.graph.responses import Responses, bundled
 from multistudy.inference.graph.schedule import schedule
 from multistudy.inference.graph.state import dispersed_start, pooled_estimate
 from multistudy.inference.mcmc import MONITORED, THINNING_BYTES, StoppingRule, diagnose, run_chains
@@ -50,11 +50,12 @@ def fit_gibbs(model: MultiIsing, data: Responses, options: Options) -> tuple[Pos
     rounds = schedule(len(data.levels), data.is_exact(model), _likely_edges(model, q))
     monitor = _monitor(np.asarray(q.probability))
     arguments: Any
+    own = data if data.is_exact(model) else bundled(data)
     if model.plain:
-        arguments = data, q, rounds, None
+        arguments = own, q, rounds, None
     else:
         coupling = np.asarray(q.probability) * np.asarray(q.slab.mean)
-        arguments = with_pivots(data, np.asarray(q.main.mean), coupling), q, rounds, find_twins(data)
+        arguments = with_pivots(own, np.asarray(q.main.mean), coupling), q, rounds, find_twins(data)
     rng = np.random.default_rng(options.seed)
     run = run_chains(
         GraphGibbs(model),

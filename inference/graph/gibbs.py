@@ -93,7 +93,7 @@ class GraphGibbs(MCMCKernel):
                 now, acceptance = collinear.move_together(pool, model, data, now, q, step_size)
                 step_size = collinear.adapt(step_size, acceptance, state.sweeps, state.warmup)
             if not model.plain:
-                now = move_slab_with_values(pool, model, data, now, q)
+                now = move_slab_with_values(pool, model, likelihood, now, q)
             now = draw_slab_parameters(pool, model, now, data.signs)
             now = now._replace(hyper=draw_sparsity_and_links(pool, model, now.hyper, now.coupling != 0))
             return GraphChain(now, data.z, state.sweeps + 1, pool.key, state.warmup, step_size)

@@ -15,11 +15,11 @@ import numpy as np
 
 from multistudy.inference.graph.responses import Responses
 from multistudy.models.arrays import Array
-from multistudy.models.distributions.ising import Ising
-from multistudy.models.distributions.pairwise import states_of
+from multistudy.models.distributions.pairwise import states_of, symmetric
 from multistudy.models.graph import MultiIsing
 
 LONGEST_STEP = 1.5  # of Newton's method in a parameter's units, as it overshoots where the likelihood is nearly flat
+HOPELESS = -1e6  # the log-likelihood of a change so large that the odds overflow
 
 
 class Line(NamedTuple):
@@ -36,11 +36,6 @@ def _look_up(index: Array, values: list[Any]) -> jax.Array:
     for place, value in enumerate(values[1:], 1):
         result = jnp.where(index == place, value, result)
     return result
-
-
-def _normaliser(odds: Any) -> Any:
-    """One, for level 0, plus the `odds` of the other levels."""
-    return 1 + sum(odds)
 
 
 def _pivots(data: Responses) -> jax.Array:
@@ -76,6 +71,10 @@ class Exact:
         """The table at `main` (S, slot · p) and `coupling` (S, edge)."""
         return jnp.exp(self.data.field(main, coupling).log_table())
 
+    def log_likelihood(self, main: Array, coupling: Array) -> jax.Array:
+        """The log-likelihood at `main` and `coupling`."""
+        return (self.data.counts * self.data.field(main, coupling).log_prob(self.data.z)).sum()
+
     def main_line(self, table: jax.Array, which: Array) -> Line:
         """The line along the main effect `which`."""
         step, item = jnp.divmod(which[0], len(self.states))
@@ -91,7 +90,7 @@ class Exact:
 
     def _line(self, table: jax.Array, cell: jax.Array, feature: jax.Array, total: jax.Array) -> Line:
         """Each state lies in one `cell` of the margin, where the statistic is `feature`. The data's sum is `total`."""
-        margin = table @ (cell[:, None] == np.arange(feature.shape[1])).astype(float)
+        margin = table @ (cell == np.arange(feature.shape[1])[:, None]).astype(float).T
 
         def tilt(t: Array) -> tuple[jax.Array, jax.Array]:
             """The factors by which each cell's probability, and the normaliser, change."""
@@ -114,91 +113,127 @@ class Exact:
         return Line(log_likelihood, derivatives, moved)
 
 
-class Pseudo:
-    """The pseudo-likelihood. Its table (L − 1, p, S, row) has the odds of each level against level 0, given the others.
+class Odds(NamedTuple):
+    """The pseudo-likelihood's table. Given the rest of a row, an item's odds of level k against 0 are own_k · rest^k."""
 
-    A line touches only its own items' odds.
-    """
+    own: jax.Array  # (L − 1, p, S, 1): from the item's main effects
+    rest: jax.Array  # (p, S, row): from the other items and the covariates; zero in rows that only pad
+
+    def by_level(self) -> list[jax.Array]:
+        """The odds of the levels 1, 2, … Sums over this short list compile into one loop over the rows."""
+        return [own * self.rest**level for level, own in enumerate(self.own, 1)]
+
+    def normaliser(self) -> jax.Array:
+        """One, for level 0, plus the odds of the other levels."""
+        return 1 + sum(self.by_level())
+
+
+class Pseudo:
+    """The pseudo-likelihood, whose table has the `Odds`. A line touches only its own items' odds."""
 
     def __init__(self, data: Responses) -> None:
         self.data = data
-        self.z = jnp.asarray(data.z.T)
+        self.z = jnp.asarray(data.z.T, jnp.int8)
         self.pivots = _pivots(data).transpose(1, 2, 0)
         self.weights = (data.counts * data.power).T
+        self.bundle_weights = self.weights if data.bundle_counts is None else (data.bundle_counts * data.power).T
         self.products = _pivoted_products(data, self.weights.T)[0]
         slots = data.steps + (0 if data.covariates is None else data.covariates.shape[-1])
         self.main_rounds = jnp.arange(slots * len(self.z)).reshape(slots, -1)
 
-    def table(self, main: Array, coupling: Array) -> jax.Array:
+    def table(self, main: Array, coupling: Array) -> Odds:
         """The table at `main` (S, slot · p) and `coupling` (S, edge)."""
-        field: Any = self.data.field(main, coupling)
-        if isinstance(field, Ising):
-            return jnp.exp(field.logits(self.data.z)).T[None]
-        return jnp.exp(field.log_weights(self.data.z)[..., 1:]).T
+        data = self.data
+        steps, effects = data.split(main)
+        rest = jnp.einsum("sab,nsb->san", symmetric(coupling, len(self.z)), data.z - data.centre)
+        if data.covariates is not None:
+            rest += jnp.einsum("sac,nsc->san", effects, data.covariates)
+        has_level = np.arange(1, data.steps + 1) < np.array(data.levels)[:, None]
+        own = has_level * jnp.exp(steps @ np.triu(np.ones((data.steps, data.steps))))
+        return Odds(own.T[..., None], jnp.where(self.weights > 0, jnp.exp(rest.transpose(1, 0, 2)), 0.0))
 
-    def main_line(self, table: jax.Array, which: Array) -> Line:
+    def log_likelihood(self, main: Array, coupling: Array) -> jax.Array:
+        """The log-likelihood at `main` and `coupling`."""
+        odds = self.table(main, coupling)
+        probability = _look_up(self.z, [1.0, *odds.by_level()]) / odds.normaliser()
+        return self._sum_of_logs(jnp.where(self.weights > 0, probability, 1.0)[None]).sum()
+
+    def main_line(self, table: Odds, which: Array) -> Line:
         """The lines along the main effects `which`, which are one slot of every item."""
         steps = self.data.steps
         slot = which[0] // len(self.z)
-        statistics = [jnp.where(level > slot, 1.0, 0.0) for level in range(1, steps + 1)]
+        is_above = jnp.where(jnp.arange(steps) >= slot, 1.0, 0.0)
+        covariate: Any = 0.0
         if self.data.covariates is not None:
-            covariate = jnp.asarray(self.data.covariates.T)[(slot - steps).clip(0)]
-            statistics = [jnp.where(slot < steps, own, k * covariate) for k, own in enumerate(statistics, 1)]
+            covariate = jnp.where(slot < steps, 0.0, jnp.asarray(self.data.covariates.T)[(slot - steps).clip(0)])
+        statistics = [above + level * covariate for level, above in enumerate(is_above, 1)]
 
-        def factors(t: Array) -> list[jax.Array]:
-            return [jnp.exp(t.T[..., None] * statistic) for statistic in statistics]
+        def moved(t: Array) -> Odds:
+            t = t.T[..., None]
+            return Odds(table.own * jnp.exp(t * is_above[:, None, None, None]), table.rest * jnp.exp(t * covariate))
 
-        total = self._over_rows(_look_up(self.z, [0.0, *statistics]))
-        return self._line(table, jnp.arange(len(self.z))[None], statistics, factors, total)
+        def tilted(t: Array) -> Odds:
+            own, rest = moved(t)
+            return Odds(own[:, None], rest[None])
 
-    def edge_line(self, table: jax.Array, a: Array, b: Array) -> Line:
+        total = self._over_rows(_look_up(self.z, [0.0, *statistics])[None])
+        return self._line(Odds(table.own[:, None], table.rest[None]), tilted, statistics, total, moved)
+
+    def edge_line(self, table: Odds, a: Array, b: Array) -> Line:
         """The lines along the couplings of items `a` and `b`, each of which enters two conditionals."""
         levels = range(self.data.steps + 1)
         items = jnp.stack([a, b])
         other = self.z[items[::-1]]
         pivot = self.pivots[items, items[::-1], :, None]
+        odds = Odds(table.own[:, items], table.rest[items])
 
-        def factors(t: Array) -> list[jax.Array]:
-            factor = _look_up(other, [jnp.exp(t.T[..., None] * (level - pivot)) for level in levels])
-            return [factor**level for level in levels[1:]]
+        def tilted(t: Array) -> Odds:
+            factors = jnp.exp(t.T[..., None] * (np.reshape(levels, (-1, 1, 1, 1, 1)) - pivot))
+            return odds._replace(rest=odds.rest * _look_up(other, list(factors)))
+
+        def moved(t: Array) -> Odds:
+            return table._replace(rest=table.rest.at[items].set(tilted(t).rest, unique_indices=True))
 
         total = self.products[:, a, b] + self.products[:, b, a]
-        return self._line(table, items, [level * (other - pivot) for level in levels[1:]], factors, total)
+        return self._line(odds, tilted, [level * (other - pivot) for level in levels[1:]], total, moved)
 
-    def _over_rows(self, terms: Any) -> jax.Array:
-        return (self.weights * terms).sum(2).T
+    def _over_rows(self, terms: Array) -> jax.Array:
+        """The weighted sums (S, K) of `terms` (1 or 2, K, S, row)."""
+        return jnp.einsum("sn,iksn->iks", self.weights, terms).sum(0).T
+
+    def _sum_of_logs(self, terms: Array) -> jax.Array:
+        """The weighted sums (S, K) of the logarithms of `terms` (1 or 2, K, S, row). A bundle needs only one."""
+        sides, lines, groups, _ = terms.shape
+        bundles = self.bundle_weights.shape[1]
+        # One product over both sides and rows would compile into a loop that is several times slower.
+        by_item = terms.reshape(sides * lines, groups, -1, bundles).prod(2)
+        products = math.prod(by_item.reshape(sides, lines, groups, bundles))
+        return (self.bundle_weights * jnp.log(products)).sum(-1).T
 
     def _line(
         self,
-        table: jax.Array,
-        items: jax.Array,
+        odds: Odds,
+        tilted: Callable[[Array], Odds],
         statistics: list[jax.Array],
-        factors: Callable[[Array], list[jax.Array]],
         total: jax.Array,
+        moved: Callable[[Array], Odds],
     ) -> Line:
-        """The log odds of each level of the `items` (1 or 2, K) gain t times that level's entry in `statistics`.
+        """The line along which the `odds` of (1 or 2, K) items become `tilted(t)`, and the whole table `moved(t)`.
 
-        `factors(t)` are the exponentials of those gains, and `total` is the data's sum of the statistic.
+        The log odds of each level gain t times its entry in `statistics`, and `total` is the data's sum of those.
         """
-        # Sums over the few levels and items are Python's, which compile into one loop over the rows.
-        odds: Any = table[:, items]
-        inverse_normaliser = 1 / math.prod(_normaliser(odds))
-
-        def tilted(t: Array) -> list[Any]:
-            return [own * factor for own, factor in zip(odds, factors(t), strict=True)]
+        inverse_normaliser = 1 / odds.normaliser()
 
         def log_likelihood(t: Array) -> jax.Array:
-            return t * total - self._over_rows(jnp.log(math.prod(_normaliser(tilted(t))) * inverse_normaliser))
+            gain = t * total - self._sum_of_logs(tilted(t).normaliser() * inverse_normaliser)
+            return jnp.where(jnp.isfinite(gain), gain, HOPELESS)
 
         def derivatives(t: Array) -> tuple[jax.Array, jax.Array]:
-            weights = tilted(t)
-            inverse = 1 / _normaliser(weights)
+            weights = tilted(t).by_level()
+            inverse = 1 / (1 + sum(weights))
             mean: Any = sum(w * s for w, s in zip(weights, statistics, strict=True)) * inverse
             second_moment = sum(w * s**2 for w, s in zip(weights, statistics, strict=True)) * inverse
-            return total - self._over_rows(sum(mean)), self._over_rows(sum(second_moment - mean**2))
-
-        def moved(t: Array) -> jax.Array:
-            return table.at[:, items].set(jnp.stack(tilted(t)), unique_indices=True)
+            return total - self._over_rows(mean), self._over_rows(second_moment - mean**2)
 
         return Line(log_likelihood, derivatives, moved)
 

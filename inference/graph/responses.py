@@ -1,16 +1,19 @@
 """The answers as the engines read them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 
-from multistudy.models.arrays import Array
+from multistudy.models.arrays import Array, places
 from multistudy.models.base import Observations
 from multistudy.models.distributions.pairwise import PairwiseMRF
 from multistudy.models.graph import Levels, MultiIsing, centred_field, row_log_likelihood
+
+BUNDLE_SIZES = (1, 4, 8)
+LOGARITHM_COST = 2  # in units of the other work on a row
 
 
 class Responses(NamedTuple):
@@ -30,6 +33,7 @@ class Responses(NamedTuple):
     covariates: Array | None = None  # (row, S, C)
     squared_weights: Array | None = None  # like counts, with survey weights: the sum of their squares
     pivots: Array | None = None  # (S, a, b): the z_b at which a step in λ_ab leaves item a's odds alone; else `centre`
+    bundle_counts: Array | None = None  # (bundle, S): the count that each bundle's rows share; see `bundled`
 
     @property
     def steps(self) -> int:
@@ -105,17 +109,49 @@ def _distinct_rows(rows: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return table[starts], np.add.reduceat(weight[order], starts), np.add.reduceat(weight[order] ** 2, starts)
 
 
-def side_by_side(blocks: list[np.ndarray]) -> np.ndarray:
+def side_by_side(blocks: list[np.ndarray], least_step: int = 32) -> np.ndarray:
     """Each group's array (row, …) in one, (row, S, …), padded with zeros.
 
     The height is rounded up, so that similar data sets share one compiled program.
     """
     height = max(len(block) for block in blocks)
-    step = max(1 << max(height.bit_length() - 3, 0), 32)
+    step = max(1 << max(height.bit_length() - 3, 0), least_step)
     result = np.zeros((math.ceil(height / step) * step, len(blocks), *blocks[0].shape[1:]))
     for s, block in enumerate(blocks):
         result[: len(block), s] = block
     return result
+
+
+def bundled(data: Responses) -> Responses:
+    """`data` with its rows in bundles that share one count. Row i is in bundle i mod B, where there are B.
+
+    Logarithms take most of the pseudo-likelihood's time, and a bundle needs only that of its rows' product.
+    Rows with no count fill the bundles up, so these are small where survey weights leave few equal counts.
+    """
+    counts = np.asarray(data.counts)
+    by_size = {size: [_bundles(own, size) for own in counts.T] for size in BUNDLE_SIZES}
+    size = min(by_size, key=lambda size: (size + LOGARITHM_COST) * max(map(len, by_size[size])))
+    members = side_by_side([rows + 1 for rows in by_size[size]], 32 // size).astype(int) - 1
+    rows = members.transpose(2, 0, 1).reshape(-1, counts.shape[1])
+
+    def taken(values: Array | None) -> Any:
+        """Row −1 is all zeros."""
+        if values is None:
+            return None
+        return np.concat([values, np.zeros_like(values[:1])])[rows, np.arange(counts.shape[1])]
+
+    by_row = {name: taken(getattr(data, name)) for name in ("z", "missing", "counts", "covariates", "squared_weights")}
+    return data._replace(**by_row, bundle_counts=by_row["counts"][: len(members)])
+
+
+def _bundles(counts: np.ndarray, size: int) -> np.ndarray:
+    """The numbers (bundle, `size`) of one group's rows that have equal `counts`, filled up with −1."""
+    rows = np.flatnonzero(counts)
+    _, kind, totals = np.unique(counts[rows], return_inverse=True, return_counts=True)
+    needed = -(-totals // size)
+    result = np.full(needed.sum() * size, -1)
+    result[(needed.cumsum() - needed)[kind] * size + places(kind)] = rows
+    return result.reshape(-1, size)
 
 
 def _keying_signs(centred: np.ndarray) -> np.ndarray:

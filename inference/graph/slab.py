@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from multistudy.inference.graph.proposals import Logistic
-from multistudy.inference.graph.responses import Responses
+from multistudy.inference.graph.likelihoods import Likelihood
 from multistudy.inference.graph.state import Parameters, common_value, is_lone
 from multistudy.inference.graph.vi import MeanField
 from multistudy.inference.random_pool import RandomPool
@@ -96,13 +96,14 @@ def _log_hyperprior(prior: GraphPrior, mean: Array, log_scale: Array) -> jax.Arr
 
 
 def move_slab_with_values(
-    pool: RandomPool, model: MultiIsing, data: Responses, now: Parameters, q: MeanField
+    pool: RandomPool, model: MultiIsing, likelihood: Likelihood, now: Parameters, q: MeanField
 ) -> Parameters:
     """Propose a new m and τ, with every coupling keeping its place in the slab.
 
     Where the slab is narrower than the data can resolve, it and the couplings would otherwise hold each other fast.
     """
     prior = model.prior
+    data = likelihood.data
     hyper = now.hyper
     assert hyper.slab_scale is not None
     included = now.coupling != 0
@@ -113,7 +114,7 @@ def move_slab_with_values(
     deviations = now.coupling - hyper.slab_mean * data.signs
     coupling = included * (mean * data.signs + scale / hyper.slab_scale * deviations)
 
-    old, new = jax.lax.map(lambda own: data.log_likelihood(model, now.main, own), jnp.stack([now.coupling, coupling]))
+    old, new = jax.lax.map(lambda own: likelihood.log_likelihood(now.main, own), jnp.stack([now.coupling, coupling]))
     new += _log_hyperprior(prior, mean, jnp.log(scale))
     old += _log_hyperprior(prior, hyper.slab_mean, jnp.log(hyper.slab_scale))
     accept = pool.accepts(new - old)
