@@ -1,8 +1,9 @@
-"""Networks that differ, or don't: python benchmarks/differences.py [--seeds 5] [--first 2000] [--survey TABLE]
+"""Networks that differ, or don't: python benchmarks/differences.py [--seeds 5] [--first 2000] [--survey TABLE ...]
 
 Four groups of 20 items have one graph with cycles. In some workloads, ten of the last group's couplings are changed.
-The peer is the same model with the groups pooled, which is right where nothing differs. With a table of the General
-Social Survey (items named `con…` or `nat…`, and a column `age_group`), one age group is also cut into three at random.
+The peer is the same model with the groups pooled, which is right where nothing differs. Then come an informative
+sample, and votes with near-duplicates and absences. With tables of the General Social Survey (items named `con…` or
+`nat…`, and a column `age_group`), one age group of each is also cut into three at random.
 """
 
 import argparse
@@ -72,6 +73,15 @@ def informative_sample(rng: np.random.Generator, couplings: np.ndarray, rows: in
     return population.assign(weight=1 / chance)[rng.random(len(population)) < chance]
 
 
+def roll_calls(rng: np.random.Generator, items: int, rows: int = 500) -> pd.DataFrame:
+    """Two groups' votes along one party line. Two are nearly copies of others, and a tenth miss those four."""
+    side = rng.choice([-1, 1], (rows, 1)) + 0.5 * rng.normal(size=(rows, 1))
+    z = (rng.logistic(size=(rows, items)) < side * rng.uniform(1, 5, items) + rng.normal(size=items)) * 1.0
+    z[:, [1, 3]] = abs(z[:, [0, 2]] - (rng.random((rows, 2)) < 0.02))
+    z[rng.random(rows) < 0.1, :4] = np.nan
+    return as_table(np.split(z, 2))
+
+
 def _error(estimates: object, truth: np.ndarray) -> float:
     return float(np.sqrt(np.mean((np.asarray(estimates) - truth) ** 2)))
 
@@ -83,9 +93,9 @@ def _coverage(edges: pd.DataFrame, truth: np.ndarray) -> float:
 def measure(name: str, seed: int) -> dict[str, float]:
     frame, truth = simulate(np.random.default_rng(seed), WORKLOADS[name])
     model = ms.MultiIsing(ordinal=WORKLOADS[name].levels > 2)
-    start = time.perf_counter()
+    start = time.process_time()
     fit = ms.fit(model, ms.Studies(frame, "group"))
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     pooled = ms.fit(model, ms.Studies(frame, ignore="group"))
 
     true = truth.ravel()
@@ -103,7 +113,7 @@ def measure(name: str, seed: int) -> dict[str, float]:
         "found": found.sum(),
         "false": (~found).sum(),
         "converged": fit.converged,
-        "seconds": seconds,
+        "CPU seconds": seconds,
     }
 
 
@@ -121,6 +131,16 @@ def measure_weights(seed: int) -> dict[str, float]:
     return row
 
 
+def measure_votes(seed: int) -> dict[str, float]:
+    data = ms.Studies(roll_calls(np.random.default_rng(seed), 10), "group")
+    exact, pseudo = (ms.fit(ms.MultiIsing(likelihood), data) for likelihood in ("exact", "pseudo"))
+    return {
+        "exact converged": exact.converged,
+        "pseudo converged": pseudo.converged,
+        "gap in probability": (exact.edges["probability"] - pseudo.edges["probability"]).abs().mean(),
+    }
+
+
 def measure_split(survey: pd.DataFrame, seed: int) -> dict[str, float]:
     rows = survey[survey["age_group"] == survey["age_group"].mode()[0]].filter(regex="^(con|nat)")
     groups = np.random.default_rng(seed).permutation(len(rows)) % 3
@@ -136,13 +156,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first", type=int, default=2000)
-    parser.add_argument("--survey", type=Path)
+    parser.add_argument("--survey", type=Path, nargs="+", default=[])
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.seeds)
-    means = {name: pd.DataFrame([measure(name, seed) for seed in seeds]).mean() for name in WORKLOADS}
-    print(pd.DataFrame(means).round(3).to_string(), end="\n\n")
-    print(pd.DataFrame(map(measure_weights, seeds)).mean().round(3).to_string(), end="\n\n")
-    if options.survey:
-        survey = pd.read_csv(options.survey)
-        splits = [measure_split(survey, options.first + i) for i in range(10)]
-        print("Of 10 random splits:", pd.DataFrame(splits).sum().to_string(), sep="\n")
+    for name in WORKLOADS:
+        table = pd.DataFrame([measure(name, seed) for seed in seeds]).astype(float)
+        print(name, table.agg(["mean", "sem", "median"]).T.round(3).to_string(), end="\n\n", sep="\n", flush=True)
+    for other in measure_weights, measure_votes:
+        print(pd.DataFrame(map(other, seeds)).mean().round(3).to_string(), end="\n\n", flush=True)
+    for path in options.survey:
+        splits = [measure_split(pd.read_csv(path), options.first + i) for i in range(10)]
+        print(f"Of 10 random splits of {path.name}:", pd.DataFrame(splits).sum().to_string(), sep="\n", flush=True)

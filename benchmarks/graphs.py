@@ -1,7 +1,7 @@
 """Multiple Ising graphs on random trees: python benchmarks/graphs.py [--seeds 10] [--first 1000]
 
 Four groups have the same tree, two pairs of trees, or four trees apart. Main effects are −1 and
-couplings 1.5. The peer is eLasso, the method of IsingFit, here built on scikit-learn.
+couplings 1.5. The peer is eLasso, the method of IsingFit, here built on scikit-learn. Seconds are CPU time.
 """
 
 import argparse
@@ -84,12 +84,13 @@ def measure(items: int, scenario: str, seed: int) -> dict[str, float]:
     frame, truth = trees(np.random.default_rng(seed), items, ROWS[items], SCENARIOS[scenario])
     row, fits = {}, {}
     for method in "gibbs", "vi":
-        start = time.perf_counter()
+        start = time.process_time()
         fits[method] = ms.fit(ms.MultiIsing(plain=True), ms.Studies(frame, "group"), method)
         selected = fits[method].edges["probability"].to_numpy() > 0.5
-        row |= {f"{method} seconds": time.perf_counter() - start, f"{method} wrong": (selected != truth.ravel()).sum()}
+        row |= {f"{method} seconds": time.process_time() - start, f"{method} wrong": (selected != truth.ravel()).sum()}
+    start = time.process_time()
     default = ms.fit(ms.MultiIsing(), ms.Studies(frame, "group")).edges["probability"].to_numpy() > 0.5
-    row["default wrong"] = (default != truth.ravel()).sum()
+    row |= {"default seconds": time.process_time() - start, "default wrong": (default != truth.ravel()).sum()}
     peer = [elasso(block.drop(columns="group").to_numpy()) for _, block in frame.groupby("group")]
     row["eLasso wrong"] = (np.stack(peer) != truth).sum()
 

@@ -18,8 +18,8 @@ from scipy import optimize, special, stats
 
 import multistudy as ms
 from multistudy.inference.graph.draws import bound_program, named_main
-from multistudy.inference.graph.likelihoods import follow_edges, likelihood_of
-from multistudy.inference.graph.responses import Responses
+from multistudy.inference.graph.likelihoods import follow_edges, likelihood_of, main_after
+from multistudy.inference.graph.responses import Responses, bundled
 from multistudy.inference.graph.schedule import round_robin, schedule
 from multistudy.models.graph import Levels
 
@@ -37,6 +37,18 @@ def test_schedule_reaches_every_edge_in_rounds_that_share_no_item(items, share, 
     assert plan.rounds == len(plan.every) or set(np.flatnonzero(likely)) <= set(
         plan.likely[: plan.likely_rounds].ravel()
     )
+
+
+@given(rows=st.integers(1, 200), kinds=st.integers(1, 200), seed=st.integers(0, 1000))
+def test_bundles_keep_every_row_once_and_share_a_count(rows, kinds, seed):
+    counts = np.random.default_rng(seed).integers(kinds + 1, size=(rows, 2)) / 2
+    counts[0] = 1
+    names = np.arange(2.0 * rows).reshape(rows, 2, 1)
+    data = bundled(Responses(names, None, counts, np.zeros((2, 1)), np.ones(0), np.ones(2), Levels([2])))
+    kept = np.bincount(data.z.ravel().astype(int), data.counts.ravel(), 2 * rows)
+    assert kept.tolist() == counts.ravel().tolist()
+    members = data.counts.reshape(-1, *data.bundle_counts.shape)
+    assert ((members == data.bundle_counts) | (members == 0)).all()
 
 
 @pytest.mark.parametrize(
@@ -67,6 +79,7 @@ def test_lines_follow_the_programs_density(likelihood, levels, terms):
         """What each line says, beside what the program does."""
         own = likelihood_of(model, data)
         table, which = own.table(main, coupling), own.main_rounds[turn]
+        odds = (lambda table: table) if likelihood == "exact" else (lambda table: table.normaliser())
         edge_line, moved_main = follow_edges(model, own, table, main, jnp.array([0]), jnp.array([2]))
         paths = [
             (own.main_line(table, which), lambda t: (main.at[:, which].add(t), coupling), ["z"], len(which)),
@@ -80,12 +93,18 @@ def test_lines_follow_the_programs_density(likelihood, levels, terms):
 
             t = jnp.array([[0.7], [-1.1]]) * jnp.ones(width)
             gradient, second = jax.jvp(jax.grad(direct), (t,), (jnp.ones_like(t),))
-            found = line.log_likelihood(t).sum(), *line.derivatives(t), line.table(t)
-            result += zip(found, (direct(t) - direct(0 * t), gradient, -second, own.table(*moved(t))), strict=True)
-        return result
+            found = line.log_likelihood(t).sum(), *line.derivatives(t), odds(line.table(t))
+            expected = direct(t) - direct(0 * t), gradient, -second, odds(own.table(*moved(t)))
+            result += zip(found, expected, strict=True)
+        step = jnp.array([[0.7], [-1.1]])
+        return [
+            *result,
+            (own.log_likelihood(main, coupling), terms_at(main, coupling)["z"]),
+            (main_after(data, main, step * (jnp.arange(6) == 1)), moved_main(step)),
+        ]
 
     for turn in range(len(likelihood_of(model, data).main_rounds)):
-        for found, expected in pairs(data, main, coupling, turn):
+        for found, expected in pairs(bundled(data), main, coupling, turn):
             np.testing.assert_allclose(found, expected, atol=1e-9)
 
 

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from differences import answers, as_table
+from differences import answers, as_table, roll_calls
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -131,12 +131,7 @@ def test_the_published_prior_unlinked_groups_and_vi_are_plain():
 @pytest.mark.long
 @pytest.mark.parametrize("likelihood", ["exact", "pseudo"])
 def test_near_duplicate_items_with_missing_answers_converge(likelihood):
-    rng = np.random.default_rng(0)
-    side = rng.choice([-1, 1], (500, 1)) + 0.5 * rng.normal(size=(500, 1))
-    z = (rng.logistic(size=(500, 8)) < side * rng.uniform(1, 5, 8) + rng.normal(size=8)) * 1.0
-    z[:, [1, 3]] = abs(z[:, [0, 2]] - (rng.random((500, 2)) < 0.02))
-    z[rng.random(500) < 0.1, :4] = np.nan
-    result = ms.fit(ms.MultiIsing(likelihood), ms.Studies(as_table([z[:250], z[250:]]), "group"))
+    result = ms.fit(ms.MultiIsing(likelihood), ms.Studies(roll_calls(np.random.default_rng(0), 8), "group"))
     assert result.converged
     assert (result.edges.query("(a == 'q0' and b == 'q1') or (a == 'q2' and b == 'q3')")["coupling"] > 4).all()
 

@@ -71,6 +71,7 @@ def summaries(draw, signs):
         parts += [rate.mean(), departs.mean(), departs[0].mean(), rate[2] * departs[2].mean(), (offsets**2).mean()]
         parts += [(coupling[0] != coupling[2]).mean(), offsets[0] * (present[0] - present[1]).sum(), scale, scale**2]
         parts += [scale * (present * (coupling - jnp.arcsinh(lean)) ** 2).mean(), (coupling[0] * coupling[1]).mean()]
+        parts += [draw["agreement"], (draw["agreement"] - 0.75) * lean * coupling.sum()]
     return jnp.stack(parts)
 
 
@@ -160,7 +161,9 @@ def enumerated(arguments, exact):
     )
     unit = np.sqrt(3 / 8)
     mean, scale = unit * rng.normal(size=(size, 1)), unit * rng.lognormal(np.log(2**0.5 / 3), 0.75, (size, 1))
-    slab = np.diff(stats.t.cdf(np.r_[GRID - 0.025, 3.025], 4, mean, scale))
+    sides = [np.diff(stats.t.cdf(np.r_[GRID - 0.025, 3.025], 4, centre, scale)) for centre in (mean, -mean)]
+    agreement = rng.uniform(0.5, 1, (size, 1))
+    slab = agreement * sides[0] + (1 - agreement) * sides[1]
     link = (rng.random(10 * size) < 0.6) * rng.exponential(8 / 3, 10 * size)
     sparsity = special.logit(rng.beta(2, 2, 10 * size)) / (1 + np.tanh(link / 2))
     offset = rng.normal(0, 0.5**0.5, 10 * size)

@@ -23,7 +23,8 @@ def _differs(result: GraphResult, s: int, h: int) -> np.ndarray:
 
     In the plain model no two couplings are ever equal, so only an edge that just one group has counts.
     """
-    first, second = result.couplings[:, s], result.couplings[:, h]
+    first = result.couplings[:, s]
+    second = result.couplings[:, h]
     return (first != 0) != (second != 0) if result.model.plain else first != second
 
 

@@ -94,7 +94,8 @@ def relatedness(result: GraphResult) -> Figure:
     table = relatedness_table(result)
     size = len(table)
     figure = Canvas((2 + 0.55 * size, 1.3 + 0.55 * size))
-    ax, values = figure.subplots(), np.where(np.eye(size), np.nan, table.to_numpy())
+    ax = figure.subplots()
+    values = np.where(np.eye(size), np.nan, table.to_numpy())
     ax.imshow(values, cmap="Blues", vmin=0, vmax=1)
     for i, j in np.argwhere(~np.isnan(values)).tolist():
         ax.text(j, i, f"{values[i, j]:.2f}", ha="center", va="center", color="white" if values[i, j] > 0.6 else "black")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from multistudy.data import DataError, Studies
 from multistudy.data.errors import listing
-from multistudy.diagnostics.checks import BINARY, ORDINAL
+from multistudy.diagnostics.checks import BINARY, ORDINAL, like_the_population
 from multistudy.diagnostics.graph.preprocessing import Preprocessing
 from multistudy.diagnostics.graph.support import Support
 from multistudy.diagnostics.result import FEATURE, CheckPlan, Result, RowDraws, spaced
@@ -30,10 +30,6 @@ PREDICTIVE_DRAWS = 100  # over which predictions are averaged
 
 def _pair_labels(labels: pd.Index) -> pd.Index:
     return pd.Index([f"{a} – {b}" for a, b in combinations(labels, 2)])
-
-
-def _group_maximum(values: np.ndarray, group: np.ndarray) -> np.ndarray:
-    return pd.Series(values).groupby(group).transform("max").to_numpy()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,8 +173,7 @@ class GraphResult(Result):
     def check_plan(self, rng: np.random.Generator) -> CheckPlan:
         """How every two items go together, and the sum scores. Survey weights thin the rows to the population's."""
         levels = self.responses.levels
-        weight = self.data.weight
-        kept = None if weight is None else rng.random(len(weight)) * _group_maximum(weight, self.data.study) < weight
+        kept = like_the_population(self.data, rng)
         plan = CheckPlan(ORDINAL if max(levels) > 2 else BINARY, np.arange(len(levels)), eligible=kept)
         if math.prod(levels) <= MAX_STATES and self.responses.covariates is None:
             return plan

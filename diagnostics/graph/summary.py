@@ -23,15 +23,17 @@ def coding_table(result: GraphResult) -> pd.DataFrame:
     for place, item in enumerate(result.data.variables):
         values = [-1, 1] if signed[place] else range(lowest[place], lowest[place] + levels[place])
         codes = result.data.codes.get(item, {str(value): value for value in values})
-        rows.append([", ".join(answer for answer, code in codes.items() if code == value) for value in values])
-    return pd.DataFrame(rows, result.data.variables.rename("item")).fillna("")
+        answers = [", ".join(answer for answer, code in codes.items() if code == value) for value in values]
+        rows.append(answers + [""] * (levels.max() - len(answers)))
+    return pd.DataFrame(rows, result.data.variables.rename("item"))
 
 
 def _codings(result: GraphResult) -> str:
     answers = coding_table(result).to_numpy()
     found: Counter[str] = Counter()
     for own, levels in zip(answers, result.preprocessing.levels, strict=True):
-        first, last = own[0] or "blank", own[levels - 1] or "blank"
+        first = own[0] or "blank"
+        last = own[levels - 1] or "blank"
         found[f"{first} is no and {last} is yes" if levels == 2 else f"{levels} levels from {first} to {last}"] += 1
     return short_list(f"{text} in {count(items, 'item')}" for text, items in found.items())
 
@@ -95,7 +97,8 @@ def _support_notes(result: GraphResult) -> list[str]:
     support = result.support
     items = result.data.variables
     ends = np.transpose(np.triu_indices(len(items), 1))
-    first, second = items[ends[:, 0]], items[ends[:, 1]]
+    first = items[ends[:, 0]]
+    second = items[ends[:, 1]]
 
     def answer(item: int, value: int) -> str:
         if result.preprocessing.levels[item] == 2:

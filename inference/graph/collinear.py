@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from multistudy.inference.graph.likelihoods import Likelihood, follow_edges
+from multistudy.inference.graph.likelihoods import Likelihood, Table, follow_edges
 from multistudy.inference.graph.responses import Responses
 from multistudy.inference.graph.slab import StudentSlab
-from multistudy.inference.graph.state import Parameters, common_value
+from multistudy.inference.graph.state import Parameters, Values
 from multistudy.inference.graph.vi import MeanField
 from multistudy.inference.random_pool import RandomPool
 from multistudy.models.arrays import Array
@@ -22,6 +22,7 @@ from multistudy.models.graph import MultiIsing
 
 STRONG = 0.6  # the correlation within a group from which two items are twins
 LEAPFROG_STEPS = 16
+FIRST_STEP_SIZE = 0.2  # in conditional standard deviations
 SWAPS_PER_ITEM = 2  # in each sweep
 TARGET_ACCEPTANCE = 0.8
 
@@ -64,9 +65,8 @@ def reflect_missing(pool: RandomPool, data: Responses, now: Parameters, twins: T
 def swap_edges(
     pool: RandomPool,
     model: MultiIsing,
-    data: Responses,
     likelihood: Likelihood,
-    table: jax.Array,
+    table: Table,
     now: Parameters,
     twins: Twins,
 ) -> Parameters:
@@ -74,20 +74,21 @@ def swap_edges(
 
     The prior treats all edges alike in their own units, so it has no part in the acceptance.
     """
-    items = len(data.levels)
+    items = len(likelihood.data.levels)
     numbers = jnp.asarray(pair_numbers(items))
-    signs = jnp.asarray(data.signs)
+    signs = jnp.asarray(likelihood.data.signs)
 
-    def swap(carry: tuple[jax.Array, Any], uniforms: jax.Array) -> tuple[tuple[jax.Array, Any], None]:
+    def swap(carry: tuple[Table, Any], uniforms: jax.Array) -> tuple[tuple[Table, Any], None]:
         table, now = carry
         pair = jnp.asarray(twins.pairs)[(uniforms[0] * items).astype(int)]
+        # Any item but those two, of which the first has the lower number.
         third = (uniforms[1] * (items - 2)).astype(int)
         third += third >= pair[0]
         third += third >= pair[1]
         edges = numbers[pair, third]
         exchanged = (now.coupling[:, edges] / signs[edges])[:, ::-1] * signs[edges]
 
-        def change(carry: tuple[jax.Array, jax.Array], i: Array) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
+        def change(carry: tuple[Table, jax.Array], i: Array) -> tuple[tuple[Table, jax.Array], jax.Array]:
             line, moved_main = follow_edges(model, likelihood, *carry, pair[i, None], third[None])
             step = (exchanged[:, i] - now.coupling[:, edges[i]])[:, None]
             return (line.table(step), moved_main(step)), line.log_likelihood(step).sum()
@@ -105,28 +106,28 @@ def swap_edges(
 
 
 def move_together(
-    pool: RandomPool, model: MultiIsing, data: Responses, now: Any, q: MeanField, step_size: Array
+    pool: RandomPool, model: MultiIsing, likelihood: Likelihood, now: Parameters, q: MeanField, step_size: Array
 ) -> tuple[Parameters, jax.Array]:
     """Move the main effects and all the values in use by Hamiltonian Monte Carlo. Also returns the acceptance rate."""
-    slab = StudentSlab(now.hyper.slab_mean * data.signs, now.hyper.slab_scale * abs(data.signs))
-    variances = data.main_variances(model)
-    is_common = (now.coupling != 0) & ~now.departs
-    in_use = jnp.vstack([is_common.any(0), now.departs])
+    slab = StudentSlab.of(now.hyper, likelihood.data.signs)
+    variances = likelihood.data.main_variances(model)
+    before = Values.of(now)
+    included = now.coupling != 0
 
     def couplings(values: jax.Array) -> jax.Array:
-        """From the common values, and below them each group's own."""
-        return jnp.where(is_common, values[0], values[1:] * now.departs)
+        return included * before.by_group(values)
 
     @jax.value_and_grad
     def log_density(position: tuple[jax.Array, jax.Array]) -> Array:
         main, values = position
-        log_prior = (in_use * slab.log_prob(values)).sum() - (main**2 / variances).sum() / 2
-        return data.log_likelihood(model, main, couplings(values)) + log_prior
+        log_prior = (before.in_use * slab.log_prob(values)).sum() - (main**2 / variances).sum() / 2
+        return likelihood.log_likelihood(main, couplings(values)) + log_prior
 
     # Each coordinate is measured in its conditional standard deviation, and those not in use stay still.
-    precision = jnp.vstack([(q.slab.precision * is_common).sum(0), q.slab.precision]) + slab.scale**-2
+    of_common = (q.slab.precision * (included & ~before.in_use[1:])).sum(0)
+    precision = jnp.vstack([of_common, q.slab.precision]) + slab.scale**-2
     size = step_size * (0.5 + 0.5 * pool.uniform())
-    scales = size * q.main.precision**-0.5, size * in_use * precision**-0.5
+    scales = size * q.main.precision**-0.5, size * before.in_use * precision**-0.5
 
     def advance(start: Any, direction: Any, share: Array) -> Any:
         return jax.tree.map(lambda x, scale, v: x + share * scale * v, start, scales, direction)
@@ -140,8 +141,8 @@ def move_together(
     def kinetic(momentum: Any) -> jax.Array:
         return (jnp.sum(momentum[0] ** 2) + jnp.sum(momentum[1] ** 2)) / 2
 
-    start = now.main, jnp.vstack([common_value(now.coupling, is_common), now.coupling])
-    momentum = pool.normal(*now.main.shape), pool.normal(*in_use.shape)
+    start = now.main, before.value
+    momentum = pool.normal(*now.main.shape), pool.normal(*before.value.shape)
     ((main, values), last), densities = jax.lax.scan(leapfrog, (start, momentum), jnp.arange(LEAPFROG_STEPS + 1))
     log_ratio = densities[-1] - densities[0] - kinetic(last) + kinetic(momentum)
     accept = pool.accepts(log_ratio)

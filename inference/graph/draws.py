@@ -18,7 +18,8 @@ from multistudy.models.arrays import Array
 from multistudy.models.graph import MultiIsing
 from multistudy.models.priors.edges import SLAB_DEGREES, block_size
 
-TOP_LEVEL = ("main", "effects", "lean", "sparsity_offset", "slab_scale", "departure_rate")  # sites with no parents
+# The sites with no parents.
+TOP_LEVEL = ("main", "effects", "lean", "agreement", "sparsity_offset", "slab_scale", "departure_rate")
 NAMES = ("coupling", *TOP_LEVEL, "sparsity", "link", "departure")
 
 
@@ -37,6 +38,7 @@ def named(model: MultiIsing, data: Responses, parameters: Parameters) -> Draws:
         **named_main(model, data, parameters.main),
         "sparsity": hyper.sparsity if model.prior.per_edge else hyper.sparsity[..., 0],
         "lean": hyper.slab_mean if model.prior.lean_variance else None,
+        "agreement": hyper.agreement if model.prior.lean_variance else None,
         "link": hyper.links if model.linked and hyper.links.shape[-1] else None,
         "sparsity_offset": hyper.offsets,
         "slab_scale": hyper.slab_scale,
@@ -80,7 +82,10 @@ def to_sites(model: MultiIsing, data: Responses, draws: Draws, rng: np.random.Ge
         return sites | {"slab": np.where(included, coupling, unused)}
 
     def from_slab(shape: tuple[int, ...]) -> np.ndarray:
-        return mean + draws["slab_scale"][..., None, None] * signs * rng.standard_t(SLAB_DEGREES, shape)
+        agrees = rng.random(shape) < np.asarray(draws.get("agreement", 1.0))[..., None, None]
+        return np.where(agrees, mean, -mean) + draws["slab_scale"][..., None, None] * signs * rng.standard_t(
+            SLAB_DEGREES, shape
+        )
 
     is_own = draws["departure"].mT > 0
     is_common = included & ~is_own

@@ -25,6 +25,7 @@ class Hyperparameters(NamedTuple):
     # The plain model lacks the rest, and a single group has no offset.
     offsets: jax.Array | None = None  # u: (S,)
     slab_scale: jax.Array | None = None  # τ
+    agreement: jax.Array | None = None  # w
     departure_rate: jax.Array | None = None  # π: (S,)
 
     def log_table(self, groups: int) -> jax.Array:

@@ -49,17 +49,16 @@ def fit_gibbs(model: MultiIsing, data: Responses, options: Options) -> tuple[Pos
     q, data = _rough_fit(model, data, options)
     rounds = schedule(len(data.levels), data.is_exact(model), _likely_edges(model, q))
     monitor = _monitor(np.asarray(q.probability))
-    arguments: Any
-    own = data if data.is_exact(model) else bundled(data)
-    if model.plain:
-        arguments = own, q, rounds, None
-    else:
+    prepared = data if data.is_exact(model) else bundled(data)
+    twins = None
+    if not model.plain:
         coupling = np.asarray(q.probability) * np.asarray(q.slab.mean)
-        arguments = with_pivots(own, np.asarray(q.main.mean), coupling), q, rounds, find_twins(data)
+        prepared = with_pivots(prepared, np.asarray(q.main.mean), coupling)
+        twins = find_twins(data)
     rng = np.random.default_rng(options.seed)
     run = run_chains(
         GraphGibbs(model),
-        arguments,
+        (prepared, q, rounds, twins),
         options,
         STOPPING_RULE if model.plain else SHARED_STOPPING_RULE,
         lambda block: monitor(block.coupling),

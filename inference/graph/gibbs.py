@@ -31,12 +31,12 @@ from multistudy.inference.graph.edge_prior import (
     weigh_sparsity,
 )
 from multistudy.inference.graph.imputation import impute
-from multistudy.inference.graph.likelihoods import Likelihood, Line, NormalPrior, follow_edges, likelihood_of
+from multistudy.inference.graph.likelihoods import Likelihood, Line, NormalPrior, Table, follow_edges, likelihood_of
 from multistudy.inference.graph.proposals import CANDIDATES, Noise, draw_noise, independence_step, pick
 from multistudy.inference.graph.responses import Responses
 from multistudy.inference.graph.schedule import Schedule
 from multistudy.inference.graph.shared_edges import EDGE_UNIFORMS, draw_shared_edges
-from multistudy.inference.graph.slab import draw_departure_rates, draw_slab, move_slab_with_values
+from multistudy.inference.graph.slab import draw_departure_rates, draw_slab
 from multistudy.inference.graph.state import GraphChain, Parameters
 from multistudy.inference.graph.vi import MeanField
 from multistudy.inference.random_pool import RandomPool
@@ -64,7 +64,12 @@ class GraphGibbs(MCMCKernel):
     ) -> GraphChain:
         """Start from the `Parameters` in `init_params`."""
         return GraphChain(
-            init_params, model_args[0].z, jnp.zeros((), int), rng_key, jnp.array(num_warmup), jnp.array(0.2, float)
+            parameters=init_params,
+            z=model_args[0].z,
+            sweeps=jnp.zeros((), int),
+            key=rng_key,
+            warmup=jnp.array(num_warmup),
+            step_size=jnp.array(collinear.FIRST_STEP_SIZE, float),
         )
 
     def sample(self, state: GraphChain, model_args: Any, model_kwargs: Any) -> GraphChain:
@@ -85,16 +90,18 @@ class GraphGibbs(MCMCKernel):
             edge_noise = draw_noise(pool, rounds.every, len(now.main))
 
             table = likelihood.table(now.main, now.coupling)
-            table, now = draw_main_effects(pool, model, data, likelihood, table, now, q)
-            table, now = draw_edges(pool, model, data, likelihood, table, now, q, rounds, edge_noise)
+            table, now = draw_main_effects(pool, model, likelihood, table, now, q)
+            table, now = draw_edges(pool, model, likelihood, table, now, q, rounds, edge_noise)
             step_size = state.step_size
             if twins is not None:
-                now = collinear.swap_edges(pool, model, data, likelihood, table, now, twins)
-                now, acceptance = collinear.move_together(pool, model, data, now, q, step_size)
+                now = collinear.swap_edges(pool, model, likelihood, table, now, twins)
+                now, acceptance = collinear.move_together(pool, model, likelihood, now, q, step_size)
                 step_size = collinear.adapt(step_size, acceptance, state.sweeps, state.warmup)
-            if not model.plain:
-                now = move_slab_with_values(pool, model, likelihood, now, q)
-            now = draw_slab_parameters(pool, model, now, data.signs)
+            if model.plain:
+                now = draw_plain_slab(pool, model, now, data.signs)
+            else:
+                now = draw_slab(pool, model.prior, likelihood, now, q)
+                now = draw_departure_rates(pool, model.prior, now)
             now = now._replace(hyper=draw_sparsity_and_links(pool, model, now.hyper, now.coupling != 0))
             return GraphChain(now, data.z, state.sweeps + 1, pool.key, state.warmup, step_size)
 
@@ -104,16 +111,15 @@ class GraphGibbs(MCMCKernel):
 def draw_main_effects(
     pool: RandomPool,
     model: MultiIsing,
-    data: Responses,
     likelihood: Likelihood,
-    table: jax.Array,
+    table: Table,
     now: Parameters,
     q: MeanField,
-) -> tuple[jax.Array, Parameters]:
+) -> tuple[Table, Parameters]:
     """An independence Metropolis step for each main effect. Returns the likelihood's new table too."""
-    variances = jnp.asarray(data.main_variances(model))
+    variances = jnp.asarray(likelihood.data.main_variances(model))
 
-    def update(carry: tuple[jax.Array, jax.Array], turn: tuple[Array, Noise]) -> tuple[Any, None]:
+    def update(carry: tuple[Table, jax.Array], turn: tuple[Array, Noise]) -> tuple[Any, None]:
         table, main = carry
         which, noise = turn
         line = likelihood.main_line(table, which)
@@ -129,15 +135,15 @@ def draw_main_effects(
 def draw_edges(
     pool: RandomPool,
     model: MultiIsing,
-    data: Responses,
     likelihood: Likelihood,
-    table: jax.Array,
+    table: Table,
     now: Parameters,
     q: MeanField,
     schedule: Schedule,
     noise: Noise,
-) -> tuple[jax.Array, Parameters]:
+) -> tuple[Table, Parameters]:
     """Draw each edge's indicators and couplings in all groups, a round of edges at a time."""
+    data = likelihood.data
     groups, items = data.centre.shape
     ends = jnp.asarray(np.triu_indices(items, 1))
     hyper = now.hyper
@@ -178,14 +184,10 @@ def draw_plain_edges(
     return value * all_states(len(current))[pattern].T
 
 
-def draw_slab_parameters(pool: RandomPool, model: MultiIsing, now: Parameters, signs: Array) -> Parameters:
-    """Draw the slab's mean m and, unless the model is plain, its scale τ and the departure rates π."""
-    if model.plain:
-        mean, variance = slab_mean_conditional(model.prior, signs, now.coupling != 0, now.coupling)
-        return now._replace(hyper=now.hyper._replace(slab_mean=mean + jnp.sqrt(variance) * pool.normal()))
-    slab_mean, slab_scale = draw_slab(pool, model.prior, now, signs)
-    now = now._replace(hyper=now.hyper._replace(slab_mean=slab_mean, slab_scale=slab_scale))
-    return draw_departure_rates(pool, model.prior, now)
+def draw_plain_slab(pool: RandomPool, model: MultiIsing, now: Parameters, signs: Array) -> Parameters:
+    """Draw the mean m of the plain model's slab from its Normal conditional."""
+    mean, variance = slab_mean_conditional(model.prior, signs, now.coupling != 0, now.coupling)
+    return now._replace(hyper=now.hyper._replace(slab_mean=mean + jnp.sqrt(variance) * pool.normal()))
 
 
 def draw_sparsity_and_links(

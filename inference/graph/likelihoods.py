@@ -21,13 +21,15 @@ from multistudy.models.graph import MultiIsing
 LONGEST_STEP = 1.5  # of Newton's method in a parameter's units, as it overshoots where the likelihood is nearly flat
 HOPELESS = -1e6  # the log-likelihood of a change so large that the odds overflow
 
+Table = Any  # what a likelihood keeps: an array for `Exact`, and `Odds` for `Pseudo`
+
 
 class Line(NamedTuple):
     """The likelihood as functions of the change t, (S, K), in K parameters of each group."""
 
     log_likelihood: Callable[[Array], jax.Array]  # less its value at t = 0
     derivatives: Callable[[Array], tuple[jax.Array, jax.Array]]  # its gradient, and minus its second derivative
-    table: Callable[[Array], jax.Array]  # the table after the change
+    table: Callable[[Array], Table]  # the table after the change
 
 
 def _look_up(index: Array, values: list[Any]) -> jax.Array:
@@ -114,18 +116,21 @@ class Exact:
 
 
 class Odds(NamedTuple):
-    """The pseudo-likelihood's table. Given the rest of a row, an item's odds of level k against 0 are own_k · rest^k."""
+    """The pseudo-likelihood's table. Given the other items, the odds of level k against 0 are own_k · rest^k."""
 
     own: jax.Array  # (L − 1, p, S, 1): from the item's main effects
     rest: jax.Array  # (p, S, row): from the other items and the covariates; zero in rows that only pad
 
-    def by_level(self) -> list[jax.Array]:
-        """The odds of the levels 1, 2, … Sums over this short list compile into one loop over the rows."""
-        return [own * self.rest**level for level, own in enumerate(self.own, 1)]
+    def weighted_sum(self, scores: Array) -> jax.Array:
+        """Σ_k scores_k · own_k · rest^k over the levels k = 1, 2, …, by Horner's rule."""
+        total: Any = 0.0
+        for score, own in zip(scores[::-1], self.own[::-1], strict=True):
+            total = (total + score * own) * self.rest
+        return total
 
     def normaliser(self) -> jax.Array:
         """One, for level 0, plus the odds of the other levels."""
-        return 1 + sum(self.by_level())
+        return 1 + self.weighted_sum(np.ones(len(self.own)))
 
 
 class Pseudo:
@@ -149,53 +154,57 @@ class Pseudo:
         if data.covariates is not None:
             rest += jnp.einsum("sac,nsc->san", effects, data.covariates)
         has_level = np.arange(1, data.steps + 1) < np.array(data.levels)[:, None]
-        own = has_level * jnp.exp(steps @ np.triu(np.ones((data.steps, data.steps))))
+        own = jnp.exp(steps @ np.triu(np.ones((data.steps, data.steps)))) * has_level
         return Odds(own.T[..., None], jnp.where(self.weights > 0, jnp.exp(rest.transpose(1, 0, 2)), 0.0))
 
     def log_likelihood(self, main: Array, coupling: Array) -> jax.Array:
         """The log-likelihood at `main` and `coupling`."""
         odds = self.table(main, coupling)
-        probability = _look_up(self.z, [1.0, *odds.by_level()]) / odds.normaliser()
+        by_level = [own * odds.rest**level for level, own in enumerate(odds.own, 1)]
+        probability = _look_up(self.z, [1.0, *by_level]) / odds.normaliser()
         return self._sum_of_logs(jnp.where(self.weights > 0, probability, 1.0)[None]).sum()
 
     def main_line(self, table: Odds, which: Array) -> Line:
         """The lines along the main effects `which`, which are one slot of every item."""
         steps = self.data.steps
         slot = which[0] // len(self.z)
-        is_above = jnp.where(jnp.arange(steps) >= slot, 1.0, 0.0)
-        covariate: Any = 0.0
+        is_step = slot < steps
+        levels = jnp.arange(1.0, steps + 1)
+        is_above = (levels > slot).astype(float)
+        covariate: Any = 1.0
         if self.data.covariates is not None:
-            covariate = jnp.where(slot < steps, 0.0, jnp.asarray(self.data.covariates.T)[(slot - steps).clip(0)])
-        statistics = [above + level * covariate for level, above in enumerate(is_above, 1)]
+            covariate = jnp.where(is_step, 1.0, jnp.asarray(self.data.covariates.T)[(slot - steps).clip(0)])
 
         def moved(t: Array) -> Odds:
             t = t.T[..., None]
-            return Odds(table.own * jnp.exp(t * is_above[:, None, None, None]), table.rest * jnp.exp(t * covariate))
+            own = table.own * jnp.exp(t * is_above[:, None, None, None])
+            return Odds(own, table.rest * jnp.exp(jnp.where(is_step, 0.0, t) * covariate))
 
         def tilted(t: Array) -> Odds:
             own, rest = moved(t)
             return Odds(own[:, None], rest[None])
 
-        total = self._over_rows(_look_up(self.z, [0.0, *statistics])[None])
-        return self._line(Odds(table.own[:, None], table.rest[None]), tilted, statistics, total, moved)
+        scores = jnp.where(is_step, is_above, levels)
+        total = self._over_rows(covariate * _look_up(self.z, [0.0, *scores])[None])
+        return self._line(Odds(table.own[:, None], table.rest[None]), tilted, moved, scores, covariate, total)
 
     def edge_line(self, table: Odds, a: Array, b: Array) -> Line:
         """The lines along the couplings of items `a` and `b`, each of which enters two conditionals."""
-        levels = range(self.data.steps + 1)
+        levels = np.arange(self.data.steps + 1.0)
         items = jnp.stack([a, b])
         other = self.z[items[::-1]]
         pivot = self.pivots[items, items[::-1], :, None]
         odds = Odds(table.own[:, items], table.rest[items])
 
         def tilted(t: Array) -> Odds:
-            factors = jnp.exp(t.T[..., None] * (np.reshape(levels, (-1, 1, 1, 1, 1)) - pivot))
+            factors = jnp.exp(t.T[..., None] * (levels.reshape(-1, 1, 1, 1, 1) - pivot))
             return odds._replace(rest=odds.rest * _look_up(other, list(factors)))
 
         def moved(t: Array) -> Odds:
             return table._replace(rest=table.rest.at[items].set(tilted(t).rest, unique_indices=True))
 
         total = self.products[:, a, b] + self.products[:, b, a]
-        return self._line(odds, tilted, [level * (other - pivot) for level in levels[1:]], total, moved)
+        return self._line(odds, tilted, moved, levels[1:], other - pivot, total)
 
     def _over_rows(self, terms: Array) -> jax.Array:
         """The weighted sums (S, K) of `terms` (1 or 2, K, S, row)."""
@@ -207,20 +216,21 @@ class Pseudo:
         bundles = self.bundle_weights.shape[1]
         # One product over both sides and rows would compile into a loop that is several times slower.
         by_item = terms.reshape(sides * lines, groups, -1, bundles).prod(2)
-        products = math.prod(by_item.reshape(sides, lines, groups, bundles))
+        products: Any = math.prod(by_item.reshape(sides, lines, groups, bundles))
         return (self.bundle_weights * jnp.log(products)).sum(-1).T
 
     def _line(
         self,
         odds: Odds,
         tilted: Callable[[Array], Odds],
-        statistics: list[jax.Array],
-        total: jax.Array,
         moved: Callable[[Array], Odds],
+        scores: Array,
+        predictor: Array,
+        total: jax.Array,
     ) -> Line:
         """The line along which the `odds` of (1 or 2, K) items become `tilted(t)`, and the whole table `moved(t)`.
 
-        The log odds of each level gain t times its entry in `statistics`, and `total` is the data's sum of those.
+        The log odds of level k gain t · `scores`[k − 1] · `predictor`, and `total` is the data's sum of that product.
         """
         inverse_normaliser = 1 / odds.normaliser()
 
@@ -229,11 +239,11 @@ class Pseudo:
             return jnp.where(jnp.isfinite(gain), gain, HOPELESS)
 
         def derivatives(t: Array) -> tuple[jax.Array, jax.Array]:
-            weights = tilted(t).by_level()
-            inverse = 1 / (1 + sum(weights))
-            mean: Any = sum(w * s for w, s in zip(weights, statistics, strict=True)) * inverse
-            second_moment = sum(w * s**2 for w, s in zip(weights, statistics, strict=True)) * inverse
-            return total - self._over_rows(mean), self._over_rows(second_moment - mean**2)
+            there = tilted(t)
+            inverse = 1 / there.normaliser()
+            mean = there.weighted_sum(scores) * inverse
+            variance = there.weighted_sum(scores**2) * inverse - mean**2
+            return total - self._over_rows(predictor * mean), self._over_rows(predictor**2 * variance)
 
         return Line(log_likelihood, derivatives, moved)
 
@@ -247,7 +257,7 @@ def likelihood_of(model: MultiIsing, data: Responses) -> Likelihood:
 
 
 def follow_edges(
-    model: MultiIsing, likelihood: Likelihood, table: jax.Array, main: jax.Array, a: Array, b: Array
+    model: MultiIsing, likelihood: Likelihood, table: Table, main: jax.Array, a: Array, b: Array
 ) -> tuple[Line, Callable[[Array], jax.Array]]:
     """The lines along the couplings of items `a` and `b`, and the `main` effects after a change t along them.
 
@@ -272,6 +282,12 @@ def follow_edges(
         return gradient + prior_gradient - t * prior_curvature, curvature + prior_curvature
 
     return Line(log_likelihood, derivatives, line.table), lambda t: main.at[:, places].add(slopes * t[:, None, None])
+
+
+def main_after(data: Responses, main: jax.Array, change: Array) -> jax.Array:
+    """The `main` effects once all the couplings have moved by `change` (S, edge), each about its pivots."""
+    shift = (symmetric(change, len(data.levels)) * (data.centre[:, None] - _pivots(data))).sum(-1)
+    return main.at[:, : data.steps * len(data.levels)].add(jnp.tile(shift, data.steps))
 
 
 class NormalPrior(NamedTuple):

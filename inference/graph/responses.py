@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 from multistudy.models.arrays import Array, places
 from multistudy.models.base import Observations
 from multistudy.models.distributions.pairwise import PairwiseMRF
-from multistudy.models.graph import Levels, MultiIsing, centred_field, row_log_likelihood
+from multistudy.models.graph import Levels, MultiIsing, centred_field
 
 BUNDLE_SIZES = (1, 4, 8)
 LOGARITHM_COST = 2  # in units of the other work on a row
@@ -54,11 +54,6 @@ class Responses(NamedTuple):
         steps, effects = self.split(main)
         shift = 0.0 if self.covariates is None else jnp.einsum("nsc,spc->nsp", self.covariates, effects)
         return centred_field(steps, coupling, self.centre, self.levels, shift)
-
-    def log_likelihood(self, model: MultiIsing, main: Array, coupling: Array) -> Array:
-        """The log-likelihood of all the rows, with imputed answers as observed."""
-        rows = row_log_likelihood(self.field(main, coupling), self.z, None, self.is_exact(model), self.power)
-        return (self.counts * rows).sum()
 
     def main_variances(self, model: MultiIsing) -> np.ndarray:
         """The prior variance of each main effect, (slot · p,)."""

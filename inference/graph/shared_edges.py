@@ -72,9 +72,8 @@ def draw_shared_edges(
 
     Proposals are built at a fixed `anchor`, so they don't depend on the `current` couplings.
     """
-    assert hyper.slab_scale is not None
     assert hyper.departure_rate is not None
-    slab = StudentSlab(hyper.slab_mean * signs, hyper.slab_scale * jnp.abs(signs))
+    slab = StudentSlab.of(hyper, signs)
     departs |= is_lone(current)
     is_common = (current != 0) & ~departs
     in_use = is_common.any(0)

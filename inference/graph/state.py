@@ -39,6 +39,25 @@ def common_value(coupling: Array, is_common: Array) -> jax.Array:
     return jnp.where(is_common.any(0), jnp.where(is_common, coupling, -jnp.inf).max(0), 0.0)
 
 
+class Values(NamedTuple):
+    """The values that the couplings take, (1 + S, edge): each edge's common one, and below it each group's own."""
+
+    value: jax.Array
+    in_use: jax.Array
+
+    @classmethod
+    def of(cls, now: Parameters) -> "Values":
+        """The values in the parameters `now`, of a model that isn't plain."""
+        assert now.departs is not None
+        is_common = (now.coupling != 0) & ~now.departs
+        value = jnp.vstack([common_value(now.coupling, is_common), now.coupling])
+        return cls(value, jnp.vstack([is_common.any(0), now.departs]))
+
+    def by_group(self, by_value: Array) -> jax.Array:
+        """From an array like `value`, the entry (S, edge) that each group takes if it has the edge."""
+        return jnp.where(self.in_use[1:], by_value[1:], by_value[0])
+
+
 def is_lone(coupling: Array) -> jax.Array:
     """Where a group has an edge that no other has, (S, edge)."""
     included = jnp.not_equal(coupling, 0)
@@ -71,6 +90,7 @@ def dispersed_start(model: MultiIsing, signs: Array, q: MeanField, rng: np.rando
     extra: Any = {
         "offsets": np.zeros(groups) if model.linked and groups > 1 else None,
         "slab_scale": np.array(rng.uniform(0.2, 0.8) * model.prior.slab_variance**0.5),
+        "agreement": np.array(rng.uniform(0.6, 0.9)),
         "departure_rate": np.full(groups, 0.05),
     }
     return Parameters(main, included * np.where(departs, slab, common), hyper._replace(**extra), departs)

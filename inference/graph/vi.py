@@ -22,7 +22,7 @@ from multistudy.inference.graph.edge_prior import (
     weigh_link,
     weigh_sparsity,
 )
-from multistudy.inference.graph.likelihoods import Line, NormalPrior, laplace, likelihood_of
+from multistudy.inference.graph.likelihoods import Line, NormalPrior, Table, laplace, likelihood_of
 from multistudy.inference.graph.responses import Responses
 from multistudy.inference.graph.schedule import round_robin
 from multistudy.models.arrays import Array
@@ -91,7 +91,7 @@ def e_step(model: MultiIsing, data: Responses, q: MeanField) -> MeanField:
     ends = jnp.asarray(np.triu_indices(items, 1))
     log_prior = q.hyper.log_table(groups)
 
-    def update_main(carry: tuple[jax.Array, MeanField], which: Array) -> tuple[Any, None]:
+    def update_main(carry: tuple[Table, MeanField], which: Array) -> tuple[Any, None]:
         table, q = carry
         line = likelihood.main_line(table, which)
         current = q.main.mean[:, which]
@@ -100,7 +100,7 @@ def e_step(model: MultiIsing, data: Responses, q: MeanField) -> MeanField:
         q = q._replace(main=_store(q.main, which, factor), elbo_remainder=q.elbo_remainder + remainder)
         return (line.table(factor.mean - current), q), None
 
-    def update_edges(carry: tuple[jax.Array, MeanField], which: Array) -> tuple[Any, None]:
+    def update_edges(carry: tuple[Table, MeanField], which: Array) -> tuple[Any, None]:
         table, q = carry
         line = likelihood.edge_line(table, *ends[:, which])
         current = q.probability[:, which] * q.slab.mean[:, which]

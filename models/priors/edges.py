@@ -39,18 +39,25 @@ def block_size(links: Array, groups: int) -> Any:
     return 1 + 2 / groups * links.__array_namespace__().tanh(links / 2).sum(-1)
 
 
+def two_sided_slab(centre: Array, scale: Array, agreement: Array | float) -> dist.Distribution:
+    """Student's t around `centre` with probability `agreement`, and otherwise around −`centre`."""
+    sides = dist.StudentT(SLAB_DEGREES, jnp.stack([centre, -centre], axis=-1), scale[..., None])
+    return dist.MixtureSameFamily(dist.Categorical(jnp.array([agreement, 1 - agreement])), sides)
+
+
 @dataclass(frozen=True)
 class GraphPrior:
     """The prior of `MultiIsing`.
 
     Edge e has a common value μ_e. Group s has the edge if δ_es = 1, and a value of its own if γ_es = 1 too:
 
-        λ_es = δ_es · (ω_es if γ_es else μ_e)     μ_e, ω_es ~ StudentT(4, ±m, τ)
+        λ_es = δ_es · (ω_es if γ_es else μ_e)     μ_e, ω_es ~ w StudentT(4, ±m, τ) + (1 − w) StudentT(4, ∓m, τ)
         γ_es ~ Bernoulli(π_s)                     π_s ~ Beta(*departure)
         P(δ_e) ∝ exp(Σ_s (ν + u_s − ū) δ_es − Σ_{s<h} θ_sh [δ_es ≠ δ_eh])
         logistic(k ν) ~ Beta(*sparsity)           u_s ~ N(0, 1)     k = 1 + (2/S) Σ_{s<h} tanh(θ_sh / 2)
         θ_sh = ε_sh · Exponential(link_rate (S − 1) / 8)     ε_sh ~ Bernoulli(link_probability)
         m ~ N(0, lean_variance)                   log τ ~ N(log(√slab_variance / 3), 0.75²)
+        w ~ Uniform(½, 1)
 
     Under `MultiIsing(plain=True)` the groups share only which edges they have:
 
@@ -65,7 +72,8 @@ class GraphPrior:
     lean_variance : float
         The variance of the slab's mean m, which learns how far couplings lean one way, as those of a
         questionnaire's items do. Its sign is reversed between items that are keyed in opposite
-        directions. Zero fixes m at 0.
+        directions. Unless the model is plain, a share 1 − w of the couplings lean the other way.
+        Zero fixes m at 0.
     main_variance : float
         The variance of a main effect.
     sparsity : tuple of two floats
@@ -195,12 +203,13 @@ class GraphPrior:
         array (edge, group)
             The values.
         """
-        mean = self._sample_lean() * signs
+        centre = self._sample_lean() * signs
+        agreement = numpyro.sample("agreement", dist.Uniform(0.5, 1.0)) if self.lean_variance else 0.5
         scale = numpyro.sample("slab_scale", self.slab_scale()) * abs(signs)
         rate = numpyro.sample("departure_rate", dist.Beta(*self.departure).expand([groups]).to_event())
         with numpyro.plate("edge", len(signs)):
-            common = numpyro.sample("common", dist.StudentT(SLAB_DEGREES, mean, scale))
-            own_prior = dist.StudentT(SLAB_DEGREES, mean[:, None] * jnp.ones(groups), scale[:, None])
+            common = numpyro.sample("common", two_sided_slab(centre, scale, agreement))
+            own_prior = two_sided_slab(centre[:, None] * jnp.ones(groups), scale[:, None], agreement)
             own = numpyro.sample("slab", own_prior.to_event(1))
             departs = numpyro.sample("departs", dist.Bernoulli(rate).to_event(1))
         return jnp.where(departs, own, common[:, None])
