@@ -53,16 +53,15 @@ def oblique_rotation(loadings: np.ndarray) -> np.ndarray:
     on the others'. Most variables don't belong to it, so a robust regression finds what they have only by borrowing.
     """
     count = len(loadings)
-    result = np.eye(count)
-    for k in range(count if count > 1 else 0):
-        others = np.arange(count) != k
-        result[k, others] = -_robust_slopes(loadings[k], loadings[others])
+    if count < 2:
+        return np.eye(count)
+    result = _robust_regressions(loadings)
 
     # Factors that are nearly one and the same could not be told apart, so go only as far as they stay distinct.
     for share in 1.0, 0.75, 0.5, 0.25, 0.0:
         rotation = share * result + (1 - share) * np.eye(count)
         rotation *= np.linalg.norm(np.linalg.pinv(rotation), axis=0)[:, None]
-        if np.linalg.eigvalsh(correlations_after(rotation, np.eye(count))).min(initial=1) > LEAST_OWN_VARIANCE:
+        if np.linalg.eigvalsh(correlations_after(rotation, np.eye(count))).min() > LEAST_OWN_VARIANCE:
             break
     return rotation
 
@@ -74,13 +73,23 @@ def correlations_after(rotation: np.ndarray, covariance: np.ndarray) -> np.ndarr
     return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
 
 
-def _robust_slopes(response: np.ndarray, predictors: np.ndarray) -> np.ndarray:
-    """A regression through zero: under Huber's loss, which has one minimum, and from there under Cauchy's."""
-    slopes = np.zeros(len(predictors))
-    ridge = 1e-9 * np.eye(len(predictors))
-    for power in np.repeat([0.5, 1], 10):
-        residuals = response - slopes @ predictors
-        scale = 2 * np.median(abs(residuals)) + 1e-3 * response.std() + 1e-12
-        weighted = predictors / (1 + (residuals / scale) ** 2) ** power
-        slopes = np.linalg.solve(weighted @ predictors.T + ridge, weighted @ response)
-    return slopes
+def _robust_regressions(loadings: np.ndarray) -> np.ndarray:
+    """The T with ones on its diagonal that makes T @ `loadings` the residuals of each row's regression on the others.
+
+    They are fitted by reweighted least squares: under Huber's loss, which has one minimum, and then under Cauchy's.
+    """
+    identity = np.eye(len(loadings))
+    least_scale = 1e-3 * loadings.std() + 1e-12
+    result = identity
+    for power in 0.5, 1:
+        for _ in range(10):
+            residuals = result @ loadings
+            scale = 2 * np.median(abs(residuals), axis=1, keepdims=True) + least_scale
+            weights = (1 + (residuals / scale) ** 2) ** -power
+            products = np.stack([loadings * own @ loadings.T for own in weights]) + least_scale**2 * identity
+            solved = np.linalg.solve(products, identity[..., None])[..., 0]
+            previous = result
+            result = solved / solved.diagonal()[:, None]
+            if abs(result - previous).max() < 2e-3:
+                break
+    return result

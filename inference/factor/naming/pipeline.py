@@ -18,6 +18,7 @@ from multistudy.inference.factor.updates import has_updates
 from multistudy.inference.options import SAMPLERS
 from multistudy.models.priors.spike_slab import SpikeSlabPrior
 
+FEWEST_TELLING_ROWS = 50  # of a study, for its spectrum to show whether there is a background
 CORRELATION_LEVEL = 1e-4  # of the test that the factors are uncorrelated
 LEAST_CORRELATION = 0.15  # that is worth another fit
 
@@ -39,16 +40,14 @@ def fit_and_name(problem: Problem, method: str) -> FactorPosterior:
 
 def _foreseen(problem: Problem, rows: SampledRows) -> Problem:
     """The problem as it must be fitted if the rows show a background."""
-    if not Spectrum.of(rows).has_background:
-        return problem
     studies = len(problem.source.sizes)
-    if problem.model.ranks[1] != 0 and studies > 1:
-        most_specific = chance.held_out_counts(rows, studies)
-        # Pooled, the studies' own factors pass for weak shared ones.
-        if most_specific.any() and not Spectrum.of(rows.of_largest_study()).has_background:
-            return problem
-        problem = problem._replace(most_specific=most_specific)
-    return _densely(problem._replace(has_background=True))
+    seeks_specific = problem.model.ranks[1] != 0 and studies > 1
+    # Pooled, the studies' own factors would pass for weak shared ones.
+    is_one_enough = seeks_specific and np.bincount(rows.study).max() >= FEWEST_TELLING_ROWS
+    if not Spectrum.of(rows.of_largest_study() if is_one_enough else rows).has_background:
+        return problem
+    most_specific = chance.held_out_counts(rows, studies) if seeks_specific else None
+    return _densely(problem._replace(has_background=True, most_specific=most_specific))
 
 
 def _fit(problem: Problem, method: str, rows: SampledRows) -> tuple[Problem, FactorPosterior]:
