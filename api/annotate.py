@@ -22,7 +22,8 @@ def annotate(result: FactorResult, adata: Any, key: str) -> None:
     prediction = result.predict(result.read(adata))
     names = result.data.variables.map(str)
     # Scaled by its loadings' length, each factor counts in distances between rows as it does in the data.
-    scores = prediction.scores() * np.linalg.norm(result.shared.mean, axis=1)
+    lengths = np.linalg.norm(np.r_[result.shared.mean, result.shared.background], axis=1)
+    scores = prediction.scores(background=True) * lengths
     loadings = pd.DataFrame(result.scaling.to_units(result.shared.selected).T, names)
     corrected = pd.DataFrame(prediction.in_units(prediction.corrected()), columns=names)
     summary = str(describe(result))

@@ -220,7 +220,7 @@ class FactorFit(Fit):
 
     # Rows
 
-    def scores(self, new: NewRows = None) -> pd.DataFrame:
+    def scores(self, new: NewRows = None, background: bool = False) -> pd.DataFrame:
         """The posterior mean of each row's scores on the shared factors, corrected to the average study's scale.
 
         Parameters
@@ -228,13 +228,16 @@ class FactorFit(Fit):
         new : DataFrame, AnnData or Studies, optional
             Rows with the training columns; by default, the training rows. A row of a known study
             gets the same scores alone or among others. A new study is first fitted to its rows here.
+        background : bool, default False
+            Whether to add the background's scores, as B1, B2, …. Together they help to predict or to cluster, but
+            no one of them has a meaning.
 
         Returns
         -------
         DataFrame
             Row × shared factor.
         """
-        return self._scores(self._predict(new))
+        return self._scores(self._predict(new), background)
 
     def specific_scores(self, new: NewRows = None) -> dict[Hashable, pd.DataFrame]:
         """The posterior mean of each row's scores on its study's own factors.
@@ -316,7 +319,7 @@ class FactorFit(Fit):
             Rows with the training columns. Variables that the fit lacks get loadings of zero, and NaN in the layer.
         key : str
             The results go to `obsm["X_{key}"]`, `varm["{key}_loadings"]`, `layers["{key}_corrected"]` and `uns[key]`.
-            The first has the scores, each times the length of its standardised loadings, to serve as an embedding.
+            The first is an embedding: the scores with the background's, each times its standardised loadings' length.
         """
         annotate(self._result, adata, key)
 
@@ -334,7 +337,8 @@ class FactorFit(Fit):
             "structure": result.posterior.structure,
             "batch_prior": result.posterior.batch_prior,
         }
-        constants["dense"] = result.posterior.selects_afterwards
+        if result.posterior.selects_afterwards:
+            constants["dense"] = True
         return constants | result.source().whole().as_arguments()
 
     @property
@@ -362,8 +366,9 @@ class FactorFit(Fit):
             raise AttributeError("Only spike-and-slab priors, such as 'mom', give inclusion probabilities.")
         return self._by_variable(self._result.scaling.widen(factors.inclusion), factors.names)
 
-    def _scores(self, prediction: Prediction) -> pd.DataFrame:
-        return pd.DataFrame(prediction.scores(), prediction.data.index, self._result.shared.names)
+    def _scores(self, prediction: Prediction, background: bool = False) -> pd.DataFrame:
+        names = self._result.shared.all_names if background else self._result.shared.names
+        return pd.DataFrame(prediction.scores(background), prediction.data.index, names)
 
     def _describe(self) -> Description:
         return summary.describe(self._result)

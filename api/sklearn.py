@@ -29,7 +29,7 @@ class FactorTransformer(TransformerMixin, BaseEstimator):
     model : FactorRegression or MultiStudyFactors, optional
         By default, `FactorRegression()`. A grid search can set its fields, as in `model__factors`.
     output : {"scores", "corrected"}, default "scores"
-        What `transform` returns.
+        What `transform` returns. The scores include those of any background, so that a later step loses nothing.
     method : str, optional
         The engine, as in `multistudy.fit`.
     seed : int, default 0
@@ -153,7 +153,7 @@ class FactorTransformer(TransformerMixin, BaseEstimator):
         expected = len(self.fit_.data.terms.levels)
         if frame.shape[1] != self.n_features_in_ + (study is not None) + expected:
             raise ValueError(f"Pass as many `covariates` to transform as to fit, which had {expected}.")
-        table = self.fit_.scores(frame) if self.output == "scores" else self.fit_.corrected(frame)
+        table = self.fit_.scores(frame, background=True) if self.output == "scores" else self.fit_.corrected(frame)
         return table.to_numpy(copy=True)
 
     def fit_transform(self, X: Any, y: Any = None, study: Any = None, covariates: Any = None) -> np.ndarray:
@@ -164,7 +164,7 @@ class FactorTransformer(TransformerMixin, BaseEstimator):
         """The names of the columns that `transform` returns: those of the factors, or of the variables."""
         check_is_fitted(self)
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        return self.fit_.loadings.columns.to_numpy(object) if self.output == "scores" else names
+        return self.fit_._result.shared.all_names.to_numpy(object) if self.output == "scores" else names
 
     def _frame(self, X: Any, study: Any, covariates: Any, reset: bool) -> pd.DataFrame:
         """One table of it all. Its variables and covariates are numbered, so that no two names can clash."""

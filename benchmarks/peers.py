@@ -11,7 +11,13 @@ from workloads import Workload
 
 
 def mofa(residuals: np.ndarray, study: np.ndarray, factors: int) -> np.ndarray:
-    """The fitted values of mofapy2 at its fastest usual settings, for rows that are sorted by study."""
+    """The fitted values of mofapy2, for rows that are sorted by study."""
+    scores, loadings = mofa_factors(residuals, study, factors)
+    return scores @ loadings.T
+
+
+def mofa_factors(residuals: np.ndarray, study: np.ndarray, factors: int) -> tuple[np.ndarray, np.ndarray]:
+    """The scores and the loadings (variable, factor) of mofapy2 at its fastest usual settings."""
     from mofapy2.run.entry_point import entry_point
 
     with contextlib.redirect_stdout(io.StringIO()):
@@ -21,7 +27,7 @@ def mofa(residuals: np.ndarray, study: np.ndarray, factors: int) -> np.ndarray:
         run.set_train_options(convergence_mode="fast", dropR2=0.005, seed=0, quiet=True)
         run.build()
         run.run()
-    return run.model.nodes["Z"].getExpectation() @ run.model.nodes["W"].getExpectation()[0].T
+    return run.model.nodes["Z"].getExpectation(), run.model.nodes["W"].getExpectation()[0]
 
 
 def best_seconds(task: Callable[[], object]) -> float:

@@ -39,6 +39,11 @@ class Factors(NamedTuple):
         return self.uncorrelated[len(self.names) :]
 
     @property
+    def all_names(self) -> pd.Index:
+        """The `names`, and then B1, B2, … for the background."""
+        return self.names.append(_names("B", len(self.background)))
+
+    @property
     def are_correlated(self) -> bool:
         """Whether the named factors were rotated obliquely."""
         return not np.array_equal(self.oblique, np.eye(len(self.names)))

@@ -275,11 +275,10 @@ class FactorResult(Result):
     def coords(self) -> dict[str, pd.Index]:
         """The labels along those axes."""
         longest = max((own.names for own in self.specific), key=len)
-        background = pd.Index([f"B{k + 1}" for k in range(len(self.shared.background))], dtype=str)
-        every = self.shared.names.append(background)
+        every = self.shared.all_names
         return super().coords | {
             "factor": self.shared.names,
-            "background_factor": background,
+            "background_factor": every[len(self.shared.names) :],
             "any_factor": every,
             "other_factor": every,
             "specific_factor": longest,

@@ -72,14 +72,18 @@ class Prediction:
         self.data = data
         self._new_studies: dict[tuple[int, int], FactorPosterior] = {}
 
-    def scores(self) -> np.ndarray:
-        """The posterior means of the scores on the named shared factors, as they are in the corrected data."""
-        scores = np.empty((len(self.data.x), len(self.shared.names)))
+    def scores(self, background: bool = False) -> np.ndarray:
+        """The posterior means of the scores on the named shared factors, as they are in the corrected data.
+
+        With `background`, those on the other shared factors follow.
+        """
+        scores = np.empty((len(self.data.x), self.posterior.structure.shared))
         for piece in self._pieces():
             matrix, mean = self.score_map(piece.study)
             oriented = self._scores(piece)[:, : len(mean)] @ self.shared.rotation.T
-            scores[piece.positions] = self.shared.named_scores(oriented @ matrix + mean)
-        return scores
+            scores[piece.positions] = oriented @ matrix + mean
+        named = self.shared.named_scores(scores)
+        return np.c_[named, scores[:, named.shape[1] :]] if background else named
 
     def specific_scores(self) -> Iterator[tuple[int, Factors, np.ndarray]]:
         """For each study that has rows: its number, its own factors, and its rows' scores on those."""

@@ -7,7 +7,7 @@ from scipy.special import chdtri
 
 from multistudy.inference.factor.engines import ENGINES
 from multistudy.inference.factor.naming import chance
-from multistudy.inference.factor.naming.named import are_all_strong, name_all, name_reliable, with_correlations
+from multistudy.inference.factor.naming.named import are_all_strong, name_all, name_reliable, reliability_of, with_correlations
 from multistudy.inference.factor.naming.rows import SampledRows
 from multistudy.inference.factor.naming.strength import Spectrum
 from multistudy.inference.factor.posterior import FactorPosterior, Naming
@@ -33,6 +33,10 @@ def fit_and_name(problem: Problem, method: str) -> FactorPosterior:
         rows = SampledRows.of(problem.source)
         problem, posterior = _fit(_foreseen(problem, rows), method, rows)
         naming = _name(problem, posterior, rows)._replace(dense=problem.model != model)
+        # Where naming needed no resampling, that is left until it is asked for, if the rows will be at hand.
+        if naming.reliability is None and (problem.source.streams or problem.devices):
+            named = naming.rotation @ posterior.estimate[SHARED]
+            naming = naming._replace(reliability=reliability_of(posterior, rows, named))
     if naming is not None and (model.oblique or naming.dense):
         naming = with_correlations(naming, posterior)
     return replace(posterior, naming=naming)
