@@ -66,6 +66,16 @@ def oblique_rotation(loadings: np.ndarray) -> np.ndarray:
     return rotation
 
 
+def sparser_if_oblique(loadings: np.ndarray, information: np.ndarray) -> np.ndarray | None:
+    """The `oblique_rotation`, if it leaves clearly fewer `loadings` beyond three standard errors; and else None.
+
+    `information` is the inverse of their sampling variance. Any such rotation can bring K(K − 1) loadings to zero.
+    """
+    rotation = oblique_rotation(loadings)
+    before, after = ((own**2 * information > 9).sum() for own in (loadings, rotation @ loadings))
+    return rotation if before - after > max(0.05 * before, len(loadings) * (len(loadings) - 1)) else None
+
+
 def correlations_after(rotation: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """The correlations of scores with this `covariance`, once their loadings are multiplied by `rotation`."""
     to_scores = np.linalg.pinv(rotation)

@@ -7,12 +7,18 @@ from scipy.special import chdtri
 
 from multistudy.inference.factor.engines import ENGINES
 from multistudy.inference.factor.naming import chance
-from multistudy.inference.factor.naming.named import are_all_strong, name_all, name_reliable, reliability_of, with_correlations
+from multistudy.inference.factor.naming.named import (
+    are_all_strong,
+    name_all,
+    name_reliable,
+    reliability_of,
+    with_correlations,
+)
 from multistudy.inference.factor.naming.rows import SampledRows
 from multistudy.inference.factor.naming.strength import Spectrum
 from multistudy.inference.factor.posterior import FactorPosterior, Naming
 from multistudy.inference.factor.problem import Problem
-from multistudy.inference.factor.rotation import correlations_after, oblique_rotation
+from multistudy.inference.factor.rotation import correlations_after, sparser_if_oblique
 from multistudy.inference.factor.state import SHARED
 from multistudy.inference.factor.updates import has_updates
 from multistudy.inference.options import SAMPLERS
@@ -107,7 +113,9 @@ def _are_correlated(posterior: FactorPosterior) -> bool:
     if count < 2:
         return False
     rows = posterior.gram[:, 0, 0].sum()
-    correlation = correlations_after(oblique_rotation(posterior.estimate[SHARED]), posterior.score_covariance)
+    information = posterior.gram[:, 0, 0] @ posterior.estimate["precision"]
+    rotation = sparser_if_oblique(posterior.estimate[SHARED], information)
+    correlation = correlations_after(np.eye(count) if rotation is None else rotation, posterior.score_covariance)
     statistic = -(rows - 1 - (2 * count + 5) / 6) * np.linalg.slogdet(correlation).logabsdet
     is_significant = statistic > chdtri(count * (count - 1) / 2, CORRELATION_LEVEL)
     return bool(is_significant and abs(correlation - np.eye(count)).max() > LEAST_CORRELATION)

@@ -10,7 +10,7 @@ from multistudy.inference.factor.backend.rows import Backend
 from multistudy.inference.factor.batch_prior import overall_levels, with_batch_effects
 from multistudy.inference.factor.engine import Step
 from multistudy.inference.factor.problem import Start
-from multistudy.inference.factor.rotation import oblique_rotation, sparse_rotation
+from multistudy.inference.factor.rotation import sparse_rotation, sparser_if_oblique
 from multistudy.inference.factor.search import proposals
 from multistudy.inference.factor.state import SHARED, SPECIFIC, State, pool_studies
 from multistudy.models.batch_effects import BatchPrior
@@ -161,11 +161,10 @@ class Moves:
         if self.model.is_plain or not self.model.loading_prior.sparse or SHARED not in fit.blocks:
             return
         (shared,) = fit.state.loadings.columns()
-        rotated = oblique_rotation(shared) @ shared
-        information = fit.blocks[SHARED].likelihood.precision[0, : len(shared)]
-        before, after = ((loadings**2 * information > 9).sum() for loadings in (shared, rotated))
-        if after < 0.95 * before:
-            yield self._place(fit.state, SHARED, [rotated])
+        information = np.asarray(fit.blocks[SHARED].likelihood.precision)[0, : len(shared)]
+        rotation = sparser_if_oblique(shared, information)
+        if rotation is not None:
+            yield self._place(fit.state, SHARED, [rotation @ shared])
 
     # What the moves are made of
 
