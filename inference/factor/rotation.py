@@ -2,7 +2,7 @@
 
 import numpy as np
 
-LEAST_OWN_VARIANCE = 0.1  # of any combination of correlated factors
+LEAST_OWN_VARIANCE = 0.25  # of any combination of correlated factors
 
 
 def procrustes(products: np.ndarray) -> np.ndarray:
@@ -73,7 +73,8 @@ def sparser_if_oblique(loadings: np.ndarray, information: np.ndarray) -> np.ndar
     """
     rotation = oblique_rotation(loadings)
     before, after = ((own**2 * information > 9).sum() for own in (loadings, rotation @ loadings))
-    return rotation if before - after > max(0.05 * before, len(loadings) * (len(loadings) - 1)) else None
+    by_chance = len(loadings) * (len(loadings) - 1) + np.sqrt(before)
+    return rotation if before - after > max(0.05 * before, by_chance) else None
 
 
 def correlations_after(rotation: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from multistudy.inference.factor.search.proposals import principal_axes
 from multistudy.inference.factor.search.spectrum import noise_edge
 
 REAL, STRONG = 1.25, 3.0  # strengths. Noise reaches 1, and a little more as its variances are only estimated.
-FEW_WEAK, MANY_WEAK = 3, 10  # directions of a strength between those two
+FEW_WEAK, MANY_WEAK = 2, 10  # directions of a strength between those two
 WIDEST_ZEROS = 1.15  # standard errors, by which the zeros among sparse loadings may seem to scatter
 MOST_DIRECTIONS = 64
 
