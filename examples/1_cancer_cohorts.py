@@ -27,7 +27,8 @@ show(ms.plots.top_variables(fit, factors=fit.loadings.columns[:3]), "cohort_gene
 # factor's genes.
 #
 # Now predict. The correction, the factors and the Cox model are all fitted inside each fold, and the held-out
-# patients only pass through them. ComBat gets as many principal components as we find factors.
+# patients only pass through them. ComBat gets as many principal components as we fit factors, the
+# unnamed background included.
 
 # %%
 fold, risks = folds(frame["study"], 2 if chosen.quick else 10), {}
@@ -35,9 +36,10 @@ for k in np.unique(fold):
     train, test = frame[fold != k], frame[fold == k]
     fit = ms.fit(ms.FactorRegression(), ms.Studies(train, "study", variables=genes))
     correct = combat(train, genes)
-    components = PCA(fit.loadings.shape[1], random_state=0).set_output(transform="pandas").fit(correct(train))
+    scores = fit.scores(background=True)
+    components = PCA(scores.shape[1], random_state=0).set_output(transform="pandas").fit(correct(train))
     features = {
-        "factor regression": (fit.scores(), fit.scores(test)),
+        "factor regression": (scores, fit.scores(test, background=True)),
         "ComBat, then PCA": (components.transform(correct(train)), components.transform(correct(test))),
     }
     for name, (known, new) in features.items():

@@ -19,7 +19,8 @@ show(ms.plots.priors(), "priors", chosen.out)
 # The dotted line is the chance that a loading of that size is in the slab. Under MOM it is zero at zero.
 #
 # Real data can't say which selections are wrong. So add decoys: copies of real variables with their rows shuffled
-# within each study. They have no real loadings, so each one that is selected is a mistake.
+# within each study. They have no real loadings, so each one that is selected is a mistake. With `plain=True`,
+# each prior shapes the whole fit, as in the paper.
 
 # %%
 data = expression(chosen, most=150)
@@ -31,7 +32,7 @@ both = ms.Studies(pd.concat([frame, decoys], axis=1), data.study_column, list(da
 
 rows = {}
 for kind in kinds:
-    fit = ms.fit(ms.FactorRegression(kind), both)
+    fit = ms.fit(ms.FactorRegression(kind, plain=True), both)
     selected, false = fit.loadings != 0, fit.inclusion.loc[decoys.columns]
     rows[kind] = {
         "factors": selected.shape[1],

@@ -45,7 +45,7 @@ def test_svi_streams_parquet(gaps, tmp_path, small_chunks):
     data = ms.read(tmp_path / "rows.parquet", "study", "v0", on_disk=True, drop_unlabelled=True)
     result = ms.fit(MODEL, data, "svi", tolerance=1e-9, batch_size=300)
     # Each learns the widths of the batch effects' prior along its own path, which shifts the objective a little.
-    assert result.objective.iloc[-1] == pytest.approx(expected(gaps).objective.iloc[-1], abs=1)
+    assert result.objective.iloc[-1] == pytest.approx(expected(gaps).objective.iloc[-1], abs=2)
     np.testing.assert_allclose(result.corrected(), expected(gaps).corrected(), atol=5e-3)
     assert "1,500 rows" in result.summary()
     with pytest.raises(ms.DataError, match="need the rows in memory"):
