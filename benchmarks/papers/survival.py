@@ -43,7 +43,7 @@ if __name__ == "__main__":
     for k in np.unique(fold):
         train, test = frame[fold != k], frame[fold == k]
         for name, fit, new in fits(train, test, genes[:20] if chosen.quick else genes, chosen.quick):
-            risk = cox_risk(train, fit.scores(), fit.scores(new))
+            risk = cox_risk(train, fit.scores(background=True), fit.scores(new, background=True))
             row = {"design": "held out", "method": name, "factors": fit.loadings.shape[1]}
             row["concordance"] = concordance(test, risk, test["study"].to_numpy(object))
             rows.append(row | {"pooled concordance": concordance(test, risk, np.zeros(len(test)))})
