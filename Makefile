@@ -9,7 +9,7 @@ LOWEST ?= .venv-lowest
 
 # The examples' helpers serve the benchmarks too.
 RUN := PYTHONPATH=benchmarks:examples $(BIN)/python
-BENCHMARKS := $(addprefix bench-,speed real startup growth sampling accuracy intervals heldout replication batches choice graphs differences)
+BENCHMARKS := $(addprefix bench-,speed real startup growth sampling accuracy intervals heldout replication batches choice likelihoods graphs differences)
 PAPERS := $(addprefix paper-,loadings regression networks survival)
 
 .PHONY: demo test test-ci test-long test-lowest lint examples papers bench install extras bench-gpu $(BENCHMARKS) $(PAPERS)

@@ -32,9 +32,10 @@ class Model(StrEnum):
     ISING = "multi-ising"
 
 
+OF_FACTOR_MODELS = "prior", "plain", "composition", "oblique", "likelihood"
 MODELS = {  # each one's class, and the options that are its own
-    Model.REGRESSION: ("FactorRegression", {"prior", "factors", "plain", "composition", "oblique"}),
-    Model.MULTI_STUDY: ("MultiStudyFactors", {"prior", "shared", "specific", "plain", "composition", "oblique"}),
+    Model.REGRESSION: ("FactorRegression", {"factors", *OF_FACTOR_MODELS}),
+    Model.MULTI_STUDY: ("MultiStudyFactors", {"shared", "specific", *OF_FACTOR_MODELS}),
     Model.ISING: ("MultiIsing", {"likelihood", "linked", "ordinal", "plain"}),
 }
 
@@ -87,6 +88,7 @@ def fit(
     library_size: Annotated[
         str | None, _data("The column of sequencing depths, or none. By default they are estimated.", "COL")
     ] = None,
+    below_limit: Annotated[bool | None, _data("Whether empty cells lie below a detection limit.")] = None,
     transform: Annotated[str | None, _data("log for amounts, or log1p for counts.", "NAME")] = None,
     drop_unlabelled: Annotated[
         bool, typer.Option("--drop-unlabelled", help="Drop rows with no study or covariate.", rich_help_panel="Data")
@@ -104,7 +106,9 @@ def fit(
         str | None, _fitting("Factor models: differs, to keep the studies' means along the factors; or same.")
     ] = None,
     oblique: Annotated[bool | None, _fitting("Factor models under mgp or flat: let the factors correlate.")] = None,
-    likelihood: Annotated[str | None, _fitting("multi-ising: auto, exact or pseudo.")] = None,
+    likelihood: Annotated[
+        str | None, _fitting("Factor models: normal, counts or ordinal. multi-ising: auto, exact or pseudo.")
+    ] = None,
     linked: Annotated[bool | None, _fitting("multi-ising: whether groups may be related.")] = None,
     ordinal: Annotated[bool | None, _fitting("multi-ising: whether items may have ordered levels.")] = None,
     plain: Annotated[bool | None, _fitting("The published model, with none of the default's extensions.")] = None,
@@ -137,6 +141,7 @@ def fit(
         "missing": _missing(missing),
         "weights": weights,
         "library_size": False if library_size == "none" else library_size,
+        "below_limit": below_limit,
         "transform": transform,
         "drop_unlabelled": drop_unlabelled,
         "samples": samples or None,

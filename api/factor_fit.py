@@ -11,6 +11,7 @@ from multistudy.base import Fit, NewRows
 from multistudy.data import DataError
 from multistudy.data.columns import Names
 from multistudy.diagnostics.factor import intervals, summary, tables
+from multistudy.diagnostics.factor.cells.ordinal import OrdinalResult
 from multistudy.diagnostics.factor.correction import ScreenedPrediction
 from multistudy.diagnostics.factor.effects import Contrast, effects_table
 from multistudy.diagnostics.factor.orientation import Factors
@@ -103,6 +104,14 @@ class FactorFit(Fit):
         return self._by_variable(self._result.coefficients, self.data.design.columns.rename("covariate"))
 
     @property
+    def thresholds(self) -> pd.DataFrame:
+        """Item × threshold, under `likelihood="ordinal"`: the latent values at which the answer rises by a level."""
+        if not isinstance(self._result, OrdinalResult):
+            raise AttributeError("Only likelihood='ordinal' has thresholds.")
+        thresholds = self._result.thresholds
+        return self._by_variable(thresholds, pd.RangeIndex(1, 1 + len(thresholds), name="threshold"))
+
+    @property
     def factor_means(self) -> pd.DataFrame:
         """Study × shared factor, under `composition="differs"`: the mean scores that correction keeps.
 
@@ -120,6 +129,8 @@ class FactorFit(Fit):
         distance from what the row's other cells predict, in standard deviations. All stay in the corrected data.
         """
         safeguards = self._result.safeguards
+        if not self.model.is_normal:
+            raise AttributeError(f"likelihood={self.model.likelihood!r} doesn't look for outliers.")
         if safeguards is None:
             raise AttributeError("A plain fit doesn't look for outliers. Fit without plain=True, 'flat' or a preset.")
         if safeguards.rows is None:
@@ -339,7 +350,7 @@ class FactorFit(Fit):
         }
         if result.posterior.selects_afterwards:
             constants["dense"] = True
-        return constants | result.source().whole().as_arguments()
+        return constants | result.program_arguments()
 
     @property
     def guide(self) -> Callable[..., None]:
@@ -347,6 +358,8 @@ class FactorFit(Fit):
         result = self._result
         if result.posterior.variational is None:
             raise AttributeError(f"{self.method!r} gives draws or a point estimate. Fit with 'vi' for a guide.")
+        if not self.model.is_normal:
+            raise AttributeError(f"likelihood={self.model.likelihood!r} has no guide. Use `draws`.")
         result.require_rows("`guide`")
         return Guide(result.fitted_model, result.posterior, result.source().whole())
 
@@ -388,6 +401,8 @@ class FactorFit(Fit):
             named["effects"] = self.effects().set_index(["variable", "term"])
         if self._result.safeguards is not None:
             named["outliers"] = self.outliers.set_index("id")
+        if self.model.likelihood == "ordinal":
+            named["thresholds"] = self.thresholds
         if self.model.composition == "differs":
             named["factor_means"] = self.factor_means
         if self.model.loading_prior.sparse:
@@ -417,7 +432,10 @@ def _cells(prediction: Prediction, values: np.ndarray) -> pd.DataFrame:
 
 
 def _corrected(prediction: Prediction) -> pd.DataFrame:
-    return _cells(prediction, prediction.in_units(prediction.corrected()))
+    table = _cells(prediction, prediction.in_units(prediction.corrected()))
+    return (
+        table.astype(int) if prediction.result.model.likelihood == "counts" and table.notna().all(axis=None) else table
+    )
 
 
 def _specific_scores(prediction: Prediction) -> dict[Hashable, pd.DataFrame]:

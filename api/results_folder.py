@@ -34,6 +34,7 @@ TABLES = (
     "effects",
     "outliers",
     "factor_means",
+    "thresholds",
     "inclusion",
     "specific_loadings",
     "specific_scores",

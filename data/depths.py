@@ -13,23 +13,23 @@ ROUNDS = 6
 
 @dataclass(frozen=True, eq=False)
 class Depths:
-    """How a row's depth is found. Exactly one of the attributes is set.
+    """How a row's depth is found: its size, which is given or estimated, over a typical one.
 
     Attributes
     ----------
-    typical_size : float or None
-        If depths are given: the library size that counts as a depth of one.
+    typical_size : float
+        The size that counts as a depth of one.
     profile : ndarray of shape (variables,), or None
-        If they are estimated: the counts to expect at a depth of one.
+        If sizes are estimated: the counts to expect at a size of one.
     """
 
-    typical_size: float | None = None
+    typical_size: float
     profile: np.ndarray | None = None
 
     def estimate(self, counts: np.ndarray) -> np.ndarray:
         """The logarithm of each row's depth, from its `counts` alone."""
         assert self.profile is not None
-        return np.log(estimate_depths(counts, self.profile))
+        return np.log(estimate_depths(counts, self.profile) / self.typical_size)
 
 
 def estimate_depths(counts: np.ndarray, profile: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ from multistudy.data.errors import DataError
 from multistudy.data.io.backed import BackedRows
 from multistudy.data.io.parquet import ParquetRows
 from multistudy.data.layouts import explain_layout
+from multistudy.data.limits import BelowLimit, given_limits
 from multistudy.data.missing import Missing, MissingCodes
 from multistudy.data.roles import Roles, assign
 from multistudy.data.rows import (
@@ -70,6 +71,7 @@ class Keywords(NamedTuple):
     missing: Missing
     weights: Hashable | None
     library_size: Hashable | None
+    below_limit: BelowLimit
     transform: str | None
     drop_unlabelled: bool
 
@@ -81,6 +83,8 @@ def learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
         raise DataError("`library_size` takes a column, or False for no depths. Leave it out to have them estimated.")
     if depth_column(given.library_size) and given.transform == "log":
         raise DataError("`library_size` is for counts. Use transform='log1p', or likelihood='counts' and no transform.")
+    if depth_column(given.library_size) and _is_censored(given):
+        raise DataError("`library_size` is for counts, and `below_limit` for amounts. Leave one of them out.")
     try:
         return _learn(table, given)
     except DataError as error:
@@ -109,6 +113,7 @@ def _learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
     labels = indexed_by_id(stored.labels(label_columns) if stored else frame[label_columns], roles.id)
     schema, rows, kept = _learn_labels(missing.emptied_in(labels, roles.covariates), roles, missing, given)
     schema = replace(schema, by_table=by_table, layer=given.layer, samples_in=given.samples_in)
+    schema = replace(schema, below_limit=None if given.below_limit is None else _is_censored(given))
 
     # Of a table on disk, the first rows stand for the whole in the checks of its columns.
     cells = _first_rows(stored, roles.variables, len(labels)) if stored else frame[roles.variables]
@@ -134,7 +139,26 @@ def _learn(table: Any, given: Keywords) -> tuple[Schema, Rows]:
         chunks = (schema.values(chunk) for _, chunk in on_disk.chunks(range(len(on_disk)), schema.variables))
         return replace(schema, transform=learn_transform(given.transform, chunks)), replace(rows, x=on_disk)
     schema = replace(schema, transform=learn_transform(given.transform, np.array_split(x, 1 + x.size // CHUNK)))
-    return schema, replace(rows, x=schema.transformed(x, cells.index, rows.offset), unmatched=gathered.unmatched)
+    if _is_censored(given):
+        schema = _with_given_limits(schema, given.below_limit, x)
+    rows = replace(rows, x=schema.transformed(x, cells.index, rows.offset), unmatched=gathered.unmatched)
+    return schema.with_limits(rows, absent)
+
+
+def _is_censored(given: Keywords) -> bool:
+    return given.below_limit is not None and given.below_limit is not False
+
+
+def _with_given_limits(schema: Schema, below_limit: BelowLimit, x: np.ndarray) -> Schema:
+    """The `schema` for values `x` whose empty cells lie below limits."""
+    transform = schema.transform
+    limits = given_limits(below_limit, schema.variables)
+    if transform.name and (limits <= 0).any():
+        raise DataError("Under a transform, the limits in `below_limit` must be positive.")
+    if transform.offset is not None:
+        # The usual offset lies near the limit, and would leave no room for the amounts below it.
+        transform = replace(transform, offset=transform.offset * np.where((x == 0).any(0), 1, 1e-3))
+    return replace(schema, transform=transform, given_limits=transform.forward(limits), library_size=False)
 
 
 def _on_disk(table: Any, given: Keywords) -> Stored | None:
@@ -146,6 +170,8 @@ def _on_disk(table: Any, given: Keywords) -> Stored | None:
         return None
     if given.samples is not None or given.coding or given.samples_in == "columns":
         raise DataError("A table on disk takes no `samples` or `coding`, and has samples in rows. Read it into memory.")
+    if _is_censored(given):
+        raise DataError("A table on disk takes no `below_limit`. Read it into memory.")
     if given.layer is not None and isinstance(table, ParquetRows):
         raise DataError("`layer` is for AnnData only.")
     require_unique(table.columns, "column names")

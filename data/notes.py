@@ -37,7 +37,7 @@ def scaling_notes(data: Studies, scaling: Scaling, rows: int) -> Iterator[str]:
     if scaling.looks_unlogged:
         yield (
             "The values are skewed and never negative, so they look unlogged. "
-            "Try transform='log' for amounts, or 'log1p' for counts."
+            "Try transform='log' for amounts, and for counts 'log1p' or likelihood='counts'."
         )
 
 

@@ -29,6 +29,7 @@ class Rows:
     design: pd.DataFrame
     weight: np.ndarray | None = None
     offset: np.ndarray | None = None
+    censored: np.ndarray | None = None
     dropped: pd.Index = field(default_factory=_no_labels)
     unmatched: pd.Index = field(default_factory=_no_labels)
     notes: tuple[str, ...] = ()  # on how these rows were read, beyond `dropped` and `unmatched`
@@ -43,6 +44,7 @@ class Rows:
             design=self.design.iloc[rows],
             weight=None if self.weight is None else self.weight[rows],
             offset=None if self.offset is None else self.offset[rows],
+            censored=None if self.censored is None else self.censored[rows],
         )
 
 

@@ -48,6 +48,7 @@ def from_groups(groups: Mapping[str, xr.Dataset], x: np.ndarray | None = None) -
         group["study_index"].to_numpy().astype(int),
         weight=group["weight"].to_numpy() if "weight" in group else None,
         offset=group["offset"].to_numpy() if "offset" in group else None,
+        censored=group["censored"].to_numpy().astype(bool) if "censored" in group else None,
         dropped=index_from_json(description["dropped"]),
         unmatched=index_from_json(description["unmatched"]),
         notes=tuple(description["notes"]),
@@ -72,6 +73,8 @@ def _rows_group(data: Studies) -> xr.Dataset:
     for name, values in ("weight", data.weight), ("offset", data.offset):
         if values is not None:
             group[name] = "row", values
+    if data.censored is not None:
+        group["censored"] = ("row", "feature"), data.censored
     return group
 
 
@@ -104,6 +107,7 @@ def _schema_group(schema: Schema) -> xr.Dataset:
         "samples_in": schema.samples_in,
         "library_size": label_to_json(schema.library_size),
         "typical_library_size": schema.depths and schema.depths.typical_size,
+        "below_limit": schema.below_limit,
         "notes": schema.notes,
     }
     group = xr.Dataset(coords=coordinates, attrs={"description": json.dumps(description)})
@@ -114,7 +118,10 @@ def _schema_group(schema: Schema) -> xr.Dataset:
     if schema.transform.offset is not None:
         group["log_offset"] = "feature", schema.transform.offset, {"long_name": "c in log(x + c)"}
     if schema.depths is not None and schema.depths.profile is not None:
-        group["depth_profile"] = "feature", schema.depths.profile, {"long_name": "the counts at a depth of one"}
+        group["depth_profile"] = "feature", schema.depths.profile, {"long_name": "the counts at a library size of one"}
+    if schema.limits is not None:
+        group["given_limit"] = "feature", schema.given_limits
+        group["limit"] = ("study", "feature"), schema.limits, {"long_name": "the detection limit, after any transform"}
     return group
 
 
@@ -147,14 +154,16 @@ def _read_schema(group: xr.Dataset) -> Schema:
         samples_in=description["samples_in"],
         library_size=label_from_json(description.get("library_size", False)),
         depths=_read_depths(group, description.get("typical_library_size")),
+        below_limit=description.get("below_limit"),
+        given_limits=group["given_limit"].to_numpy() if "limit" in group else None,
+        limits=group["limit"].to_numpy() if "limit" in group else None,
         notes=tuple(description["notes"]),
     )
 
 
 def _read_depths(group: xr.Dataset, typical_size: float | None) -> Depths | None:
-    if "depth_profile" in group:
-        return Depths(profile=group["depth_profile"].to_numpy())
-    return None if typical_size is None else Depths(typical_size)
+    profile = group["depth_profile"].to_numpy() if "depth_profile" in group else None
+    return None if typical_size is None else Depths(typical_size, profile)
 
 
 def _describe_terms(terms: Terms) -> dict[str, Any]:

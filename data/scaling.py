@@ -31,6 +31,7 @@ class Scaling:
     flat: np.ndarray | None = None  # (S, p): variables that say nothing of a study's scale, and count as missing in it
     population: np.ndarray | None = None  # (S,): under survey weights, each study's share of them
     effective_sizes: np.ndarray | None = None  # (S,): under survey weights, how many rows each study is worth
+    levels: np.ndarray | None = None  # (p, L): each ordinal item's answers, rising, and then NaN
 
     @property
     def modelled(self) -> np.ndarray:
@@ -116,7 +117,10 @@ class Scaling:
         """The scaling of some of the variables."""
         by_variable = "centre", "slope", "scale", "estimable", "counts", "constant"
         flat = None if self.flat is None else self.flat[:, columns]
-        return replace(self, flat=flat, **{name: getattr(self, name)[..., columns] for name in by_variable})
+        levels = None if self.levels is None else self.levels[columns]
+        return replace(
+            self, flat=flat, levels=levels, **{name: getattr(self, name)[..., columns] for name in by_variable}
+        )
 
     def with_new_studies(self, data: Studies) -> "Scaling":
         """The scaling with a centre for each study of `data` that comes after the known ones. All else stays."""

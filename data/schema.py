@@ -24,6 +24,7 @@ from multistudy.data.covariates import empty_cells
 from multistudy.data.depths import Depths
 from multistudy.data.errors import DataError, count, listing
 from multistudy.data.formulas import columns_of, term_name
+from multistudy.data.limits import censored_cells, with_further_studies
 from multistudy.data.missing import MissingCodes
 from multistudy.data.rows import (
     POSITIVE_DEPTHS,
@@ -77,6 +78,10 @@ class Schema:
         The column of the rows' depths; False if they have none; or None if a fit may estimate them.
     depths : Depths or None
         How each row's depth is found, once that is settled.
+    below_limit : bool or None
+        Whether empty cells lie below a detection limit, if the user said.
+    given_limits, limits : arrays (variables,) and (studies, variables), or None
+        If they do: the limits that the user gave, and those that each study has. Both are transformed, and NaN if none.
     notes : tuple of str
         Sentences on how columns were read.
     """
@@ -97,6 +102,9 @@ class Schema:
     samples_in: str | None = None
     library_size: Hashable | None = None
     depths: Depths | None = None
+    below_limit: bool | None = None
+    given_limits: np.ndarray | None = None
+    limits: np.ndarray | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -163,10 +171,11 @@ class Schema:
         if new_studies:
             study, labels = self._split_off_new_levels(study, labels)
             schema = self._with_studies(study)
-        x = self.values(cells, gathered.absent(cells.columns) | lacking)
+        absent = gathered.absent(cells.columns) | lacking
+        x = self.values(cells, absent)
         self.missing.refuse_undeclared(x, self.variables)
         offset = self._depths_in(frame, x)
-        return schema, schema.rows(
+        rows = schema.rows(
             self.transformed(x, frame.index, offset),
             self.terms.values(labels),
             encode(study, schema.studies),
@@ -175,6 +184,18 @@ class Schema:
             unmatched=gathered.unmatched,
             notes=tuple(notes),
         )
+        return schema.with_limits(rows, absent)
+
+    def with_limits(self, rows: Rows, absent: np.ndarray | None) -> tuple[Self, Rows]:
+        """Under `below_limit`: this schema with the limits of any further studies, and the `rows` as censored by them.
+
+        `absent` marks cells that no table had.
+        """
+        if self.given_limits is None:
+            return self, rows
+        known = np.zeros((0, len(self.variables))) if self.limits is None else self.limits
+        limits = with_further_studies(known, self.given_limits, rows.x, rows.study)
+        return replace(self, limits=limits), replace(rows, censored=censored_cells(rows.x, limits[rows.study], absent))
 
     def _weights_in(self, frame: pd.DataFrame) -> np.ndarray | None:
         """The survey weights in `frame`, if it has their column. Only the fit of a new study needs them."""
@@ -185,7 +206,7 @@ class Schema:
         """The logarithm of each row's depth, if the training rows had depths."""
         if self.depths is None:
             return None
-        if self.depths.typical_size is None:
+        if self.depths.profile is not None:
             return self.depths.estimate(counts.clip(0))
         column = frame[find(frame.columns, self.library_size, "library size")]
         return np.log(positive_numbers(column, "library size", POSITIVE_DEPTHS) / self.depths.typical_size)

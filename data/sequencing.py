@@ -31,5 +31,5 @@ def with_estimated_depths(data: Studies, fewest_variables: int, shard: Shard) ->
     for start, x in data.chunks(shard.rows):
         depth[start : start + len(x)] = estimate_depths(data.transform.inverse(x), profile)
     depth = shard.combine(depth, np.add)
-    typical = np.median(depth)
-    return data.at_depths(Depths(profile=profile * typical), np.log(depth / typical))
+    typical = float(np.median(depth))
+    return data.at_depths(Depths(typical, profile), np.log(depth / typical))

@@ -13,6 +13,7 @@ from multistudy.data.columns import Names
 from multistudy.data.depths import Depths
 from multistudy.data.errors import count, listing
 from multistudy.data.learning import Keywords, learn
+from multistudy.data.limits import BelowLimit
 from multistudy.data.missing import Missing, MissingCodes
 from multistudy.data.rows import Rows
 from multistudy.data.schema import Schema
@@ -68,6 +69,9 @@ class Studies:
     library_size : label or False, optional
         For counts: a column of each row's sequencing depth, or False if rows don't differ in that. Left out, a factor
         model estimates the depths, under likelihood="counts" and for 50 or more variables of counts under "log1p".
+    below_limit : bool, number, or a dict of numbers by variable, optional
+        Whether empty cells lie below a detection limit, or else are missing at random. Unless a number is given, the
+        limit is the variable's lowest value in that study.
     transform : {"log", "log1p"}, optional
         "log" models amounts in any units as log(x + c), where c follows each variable's scale. "log1p" models
         counts as log(1 + x / depth).
@@ -134,6 +138,7 @@ class Studies:
         missing: Missing = None,
         weights: Hashable | None = None,
         library_size: Hashable | None = None,
+        below_limit: BelowLimit = None,
         transform: str | None = None,
         drop_unlabelled: bool = False,
     ) -> None:
@@ -154,6 +159,7 @@ class Studies:
             missing=missing,
             weights=weights,
             library_size=library_size,
+            below_limit=below_limit,
             transform=transform,
             drop_unlabelled=drop_unlabelled,
         )
@@ -196,7 +202,7 @@ class Studies:
             # Its answers and missing codes have been read already.
             plain = replace(self.schema, codes={}, missing=MissingCodes(checked=False))
             extended, rows = plain.read(table.to_frame(), new_studies)
-            schema = replace(self.schema, studies=extended.studies)
+            schema = replace(self.schema, studies=extended.studies, limits=extended.limits)
         for note in rows.notes:
             warnings.warn(note, UserWarning, stacklevel=2)
         return self.from_parts(schema, rows)
@@ -243,7 +249,7 @@ class Studies:
                 table[name] = pd.Categorical.from_codes(values.fillna(-1).to_numpy(int), known)
         if self.weight is not None:
             table[self.schema.weight_column] = self.weight.copy()
-        if self.offset is not None and self.schema.depths is not None and self.schema.depths.typical_size:
+        if self.offset is not None and self.schema.depths is not None and self.schema.depths.profile is None:
             table[self.schema.library_size] = self.schema.depths.typical_size * np.exp(self.offset)
         return table
 
@@ -328,6 +334,11 @@ class Studies:
     def offset(self) -> np.ndarray | None:
         """The logarithm of each row's depth, if depths were given or, in a fit's `data`, estimated."""
         return self.rows.offset
+
+    @property
+    def censored(self) -> np.ndarray | None:
+        """Under `below_limit`, which of the empty cells of `x` lie below their limits."""
+        return self.rows.censored
 
     @property
     def dropped(self) -> pd.Index:

@@ -63,6 +63,38 @@ def sum_score_quantiles(z: np.ndarray) -> np.ndarray:
     return np.array([part.mean() for part in np.array_split(sums, min(10, len(sums)))])
 
 
+def share_at_the_lowest(x: np.ndarray) -> np.ndarray:
+    """The share of each variable's cells that have its lowest value, as those at a detection limit do."""
+    return (x == np.fmin.reduce(x)).mean(0)
+
+
+def share_of_zeros(x: np.ndarray) -> np.ndarray:
+    """The share of each variable's counts that are zero."""
+    return (x == 0).sum(0) / (~np.isnan(x)).sum(0).clip(1)
+
+
+def dispersions(x: np.ndarray) -> np.ndarray:
+    """The logarithm of the ratio of each variable's variance to its mean, with a little added to both."""
+    _, variance, counts = _z_scores(x)
+    return np.log((variance + 0.01) / (np.nansum(x, 0) / counts + 0.01))
+
+
+def correlations_of_logarithms(x: np.ndarray) -> np.ndarray:
+    """The correlation of each pair of variables of counts, as log(1 + x)."""
+    return correlations(np.log1p(x))
+
+
+def answer_frequencies(x: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """The share of each item's answers that are each of its `levels` (p, L), which end in NaN."""
+    shares = (x[..., None] == levels).sum(0) / (~np.isnan(x)).sum(0).clip(1)[:, None]
+    return shares[~np.isnan(levels)]
+
+
+COUNTS: dict[str, Statistic] = {
+    "correlations": correlations_of_logarithms,
+    "zeros": share_of_zeros,
+    "dispersions": dispersions,
+}
 CONTINUOUS: dict[str, Statistic] = {"correlations": correlations, "variances": log_variances, "shapes": shapes}
 BINARY: dict[str, Statistic] = {"pairwise tables": log_odds_ratios, "sum scores": sum_scores}
 ORDINAL: dict[str, Statistic] = {"correlations": correlations, "sum scores": sum_score_quantiles}

@@ -32,11 +32,14 @@ def fit_model(
     devices: Sequence[Any] | None = None,
 ) -> Result:
     """Fit by the engine `method`, or else by the model's default one, and warn if it doesn't converge."""
-    method = _checked_method(model, method)
+    is_censored = data.schema.limits is not None
+    if is_censored and not isinstance(model, FactorModel):
+        raise DataError("Only the factor models take `below_limit`. Leave it out.")
+    method = _checked_method(model, method, is_censored)
     if data.weight is not None and not (isinstance(model, MultiIsing) or "weight" in model.keywords()):
         raise DataError("This program takes no survey weights. Give it the keyword `weight`, or leave out `weights`.")
     if data.offset is not None and not data.transform.name and not _takes_depths(model):
-        raise DataError("`library_size` needs a factor model with transform='log1p'. Add that, or leave it out.")
+        raise DataError("`library_size` needs a factor model with likelihood='counts' or transform='log1p'.")
     result: Result
     if isinstance(model, FactorModel):
         result = fit_factors(model, data, method, options, start, devices)
@@ -56,14 +59,16 @@ def fit_model(
 
 def _takes_depths(model: Model) -> bool:
     """Whether `model` has an offset for the depths of counts that are not transformed."""
-    return not isinstance(model, FactorModel | MultiIsing) and "offset" in model.keywords()
+    if isinstance(model, FactorModel):
+        return model.likelihood == "counts"
+    return not isinstance(model, MultiIsing) and "offset" in model.keywords()
 
 
-def _checked_method(model: Model, method: str | None) -> str:
+def _checked_method(model: Model, method: str | None, is_censored: bool) -> str:
     methods: tuple[str, ...] = tuple(METHODS) if isinstance(model, MultiIsing) else ("nuts",)
     reason = "For this model,"
     if isinstance(model, FactorModel):
-        methods, reason = methods_for(model)
+        methods, reason = methods_for(model, is_censored)
     if method is not None and method not in methods:
         raise ValueError(f"{reason} method must be {' or '.join(map(repr, methods))}, not {method!r}.")
     return method or methods[0]

@@ -1,7 +1,7 @@
 """What every model is, and the data that every program and engine takes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any, NamedTuple
@@ -24,6 +24,8 @@ class Observations(NamedTuple):
         How many rows each one stands for. None means one each.
     offset : array (n, 1) or (n, p), optional
         A known part of each cell's linear predictor. None means zero.
+    censored : array (n, p), optional
+        Which cells hold a detection limit, below which their values lie.
     precision : array (n, p), optional
         What each cell's noise precision is multiplied by. Only the Normal rows that stand in for other data have it.
     """
@@ -33,6 +35,7 @@ class Observations(NamedTuple):
     covariates: np.ndarray
     weight: np.ndarray | None = None
     offset: np.ndarray | None = None
+    censored: np.ndarray | None = None
     precision: np.ndarray | None = None
 
     @property
@@ -45,13 +48,11 @@ class Observations(NamedTuple):
         fields: Any = (None if field is None else field[rows] for field in self)
         return Observations(*fields)
 
-    def on_gaussian_scale(self) -> "Observations":
-        """Rows in which all the cells of a variable are equally noisy, for methods that know only Normal data."""
-        if self.precision is None:
-            return self
-        root = np.sqrt(self.precision) * self.mask
-        average = root.sum(0) / self.mask.sum(0).clip(1)
-        return self._replace(x=self.x * root / average.clip(1e-300), precision=None)
+    @classmethod
+    def joined(cls, parts: Iterable["Observations"]) -> "Observations":
+        """The rows of all the `parts`, in turn."""
+        fields: Any = (None if own[0] is None else np.concat(own) for own in zip(*parts, strict=True))
+        return cls(*fields)
 
     def as_arguments(self) -> dict[str, Any]:
         """A program's keywords. Missing cells are zero in `x` and false in `observed`, which is None if all are there.
@@ -61,6 +62,8 @@ class Observations(NamedTuple):
         mask = self.mask
         arguments = self._asdict()
         del arguments["precision"]
+        if self.censored is None:
+            del arguments["censored"]
         return arguments | {"x": np.where(mask, self.x, 0.0), "observed": None if mask.all() else mask}
 
 

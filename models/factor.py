@@ -11,8 +11,9 @@ import numpyro
 from multistudy.models.arrays import Array
 from multistudy.models.base import Model
 from multistudy.models.batch_effects import BatchPrior, StudyScales, sample_batch_effects
+from multistudy.models.distributions.intervals import CensoredNormal
 from multistudy.models.factor_marginal import observe_marginally
-from multistudy.models.likelihoods import NormalLikelihood
+from multistudy.models.likelihoods import CountLikelihood, Likelihood, NormalLikelihood, OrdinalLikelihood
 from multistudy.models.priors.base import Prior, require_hashable
 from multistudy.models.priors.gamma_process import GammaProcessPrior
 from multistudy.models.priors.normal import FlatPrior, NormalPrior
@@ -22,6 +23,7 @@ from multistudy.models.structure import Structure
 
 MAX_FACTORS = 128
 COEFFICIENT_SCALE = 100.0
+LINK_SCALE = 5.0  # in its place for counts and answers, where a study with only zeros has no finite estimate
 NAMED_PRIORS: dict[str, Prior] = {
     **{kind: SpikeSlabPrior(kind) for kind in SLABS},
     "mgp": GammaProcessPrior(),
@@ -57,6 +59,7 @@ class FactorModel(Model):
     plain: bool = field(default=False, kw_only=True)
     composition: str = field(default="same", kw_only=True)
     oblique: bool = field(default=False, kw_only=True)
+    likelihood: str = field(default="normal", kw_only=True)
 
     noise_prior: ClassVar[tuple[float, float]]  # the shape and rate of each noise precision
 
@@ -71,6 +74,10 @@ class FactorModel(Model):
         offset: Array | None = None,
         batch_prior: BatchPrior | None = None,
         dense: bool = False,
+        *,
+        censored: Array | None = None,
+        likelihood: Likelihood | None = None,
+        marginal: bool = False,
     ) -> None:
         """The generative NumPyro program.
 
@@ -88,15 +95,22 @@ class FactorModel(Model):
             The widths of the batch effects' prior, which a fit learns. By default they are wide.
         dense : bool, default False
             Whether the loadings have the prior of `with_dense_prior`, as they do in a fit that found a background.
+        censored : array (n, p), optional
+            Which cells of `x` hold a detection limit, below which their values lie.
+        likelihood : Likelihood, optional
+            For counts and ordinal answers: the likelihood, with the constants that a fit learns.
+        marginal : bool, default False
+            Whether to sum out any spike-and-slab indicators, as NUTS needs.
         """
         # The priors
         p = structure.variables
         means = self.coefficient_prior.sample_columns("means", np.arange(structure.studies), p)
         effects = self.coefficient_prior.sample_columns("effects", np.arange(covariates.shape[1]), p)
         loading_prior = (self.with_dense_prior() if dense else self).loading_prior
-        shared = loading_prior.sample_columns("loadings", np.arange(structure.shared), p)
-        specific = loading_prior.sample_columns("specific_loadings", structure.specific_order, p)
-        scales = self._sample_scales(structure, covariates.shape[1], batch_prior)
+        shared = loading_prior.sample_columns("loadings", np.arange(structure.shared), p, marginal)
+        specific = loading_prior.sample_columns("specific_loadings", structure.specific_order, p, marginal)
+        likelihood = likelihood or self._default_likelihood(structure)
+        scales = self._sample_scales(structure, covariates.shape[1], batch_prior, likelihood)
 
         with numpyro.handlers.scale(scale=1.0 if weight is None else weight):
             # The latent variables: each row's scores on the factors that its study has
@@ -107,7 +121,9 @@ class FactorModel(Model):
                 means[study] + scales.effect_of(covariates, effects, study) + (0.0 if offset is None else offset)
             )
             predictor += scales.gain(study) * (scores[:, : len(shared)] @ shared) + scores[:, len(shared) :] @ specific
-            cells = self.cell_likelihood.distribution(predictor, scales.noise, study)
+            cells = likelihood.distribution(predictor, scales.noise, study)
+            if censored is not None:
+                cells = CensoredNormal(cells.loc, cells.scale, censored)
             with numpyro.plate("row", len(study)):
                 numpyro.sample("x", cells.mask(True if observed is None else observed).to_event(1), obs=x)
 
@@ -131,7 +147,7 @@ class FactorModel(Model):
         effects = self.coefficient_prior.sample_columns("effects", np.arange(covariates.shape[1]), p)
         shared = self.loading_prior.sample_columns("loadings", np.arange(structure.shared), p, marginal=True)
         specific = self.loading_prior.sample_columns("specific_loadings", structure.specific_order, p, marginal=True)
-        scales = self._sample_scales(structure, covariates.shape[1], batch_prior)
+        scales = self._sample_scales(structure, covariates.shape[1], batch_prior, self.cell_likelihood)
 
         residuals = (
             x - means[study] - scales.effect_of(covariates, effects, study) - (0.0 if offset is None else offset)
@@ -140,14 +156,21 @@ class FactorModel(Model):
         with numpyro.handlers.scale(scale=1.0 if weight is None else weight):
             observe_marginally(structure, study, residuals, observed, shared, specific, 1 / scales.noise["precision"])
 
-    def _sample_scales(self, structure: Structure, terms: int, prior: BatchPrior | None) -> StudyScales:
+    def _sample_scales(
+        self, structure: Structure, terms: int, prior: BatchPrior | None, likelihood: Likelihood
+    ) -> StudyScales:
         """Declare the batch effects or, if the model has none, each study's own noise."""
         if not self.has_batch_effects(structure.studies):
-            return StudyScales(self.cell_likelihood.sample_parameters(structure.studies, structure.variables))
+            return StudyScales(likelihood.sample_parameters(structure.studies, structure.variables))
         if prior is None:
             prior = BatchPrior.wide(np.ones(structure.studies), np.zeros((terms, structure.variables)))
         batch = sample_batch_effects(prior, structure.shared, self.noise_prior)
         return StudyScales({"precision": numpyro.deterministic("precision", batch.precision)}, batch, prior.slope)
+
+    def _default_likelihood(self, structure: Structure) -> Likelihood:
+        if self.likelihood == "counts":
+            return CountLikelihood.wide(structure.studies, np.ones(structure.variables))
+        return self.cell_likelihood if self.is_normal else OrdinalLikelihood.binary(structure.variables)
 
     def _score_prior(self, scales: StudyScales) -> ScorePrior:
         return StandardScores() if scales.batch is None else StudyScores(scales.batch.score_precision)
@@ -163,6 +186,10 @@ class FactorModel(Model):
             raise ValueError(f"composition must be 'same' or 'differs', not {self.composition!r}.")
         if self.oblique and self.loading_prior.sparse:
             raise ValueError("oblique=True needs a dense prior. Sparse ones learn correlations unless they are plain.")
+        if self.likelihood not in ("normal", "counts", "ordinal"):
+            raise ValueError(f"likelihood must be 'normal', 'counts' or 'ordinal', not {self.likelihood!r}.")
+        if self.composition == "differs" and not self.is_normal:
+            raise ValueError(f"composition='differs' can't go with likelihood={self.likelihood!r}.")
         if self.composition == "differs" and self.is_plain:
             raise ValueError("composition='differs' can't go with plain=True, the flat prior or a published one.")
 
@@ -195,18 +222,23 @@ class FactorModel(Model):
         """Whether every extension is off: by request, or under the flat prior or one with its published constants."""
         return self.plain or self.flat or self.loading_prior.is_published
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether the cells are Normal about their linear predictor."""
+        return self.likelihood == "normal"
+
     def has_batch_effects(self, studies: int) -> bool:
         """Whether so many `studies` get gains, their own variances along the factors, and pooled noise."""
-        return studies > 1 and not self.is_plain
+        return studies > 1 and self.is_normal and not self.is_plain
 
     @property
     def coefficient_prior(self) -> Prior:
         """The prior on the study means and the covariates' effects."""
-        return FlatPrior() if self.flat else NormalPrior(COEFFICIENT_SCALE)
+        return FlatPrior() if self.flat else NormalPrior(COEFFICIENT_SCALE if self.is_normal else LINK_SCALE)
 
     @property
     def cell_likelihood(self) -> NormalLikelihood:
-        """The distribution of each cell about its linear predictor."""
+        """The distribution of a Normal cell about its linear predictor."""
         return NormalLikelihood(None if self.flat else self.noise_prior)
 
 
@@ -234,6 +266,8 @@ class FactorRegression(FactorModel):
         along the shared factors.
     oblique : bool, default False
         Under a dense prior, whether to rotate the named factors so that they may correlate.
+    likelihood : {"normal", "counts", "ordinal"}, default "normal"
+        The cells' distribution: Normal, negative binomial with each row's depth, or an ordered probit.
 
     Examples
     --------
@@ -284,6 +318,8 @@ class MultiStudyFactors(FactorModel):
         along the shared factors.
     oblique : bool, default False
         Under a dense prior, whether to rotate the named factors so that they may correlate.
+    likelihood : {"normal", "counts", "ordinal"}, default "normal"
+        The cells' distribution: Normal, negative binomial with each row's depth, or an ordered probit.
 
     Examples
     --------

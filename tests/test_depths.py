@@ -60,7 +60,7 @@ def test_new_rows_and_saved_tables_get_the_training_rows_depths(column):
     np.testing.assert_allclose(data.to_frame()[frame.columns].astype(float), frame)
     loaded = saved.from_groups(saved.to_groups(data), data.x)
     for new in data.like(frame[:1]), data.like(original), loaded.like(frame), loaded.like(original):
-        np.testing.assert_allclose(new.x, data.x[: len(new.x)], atol=2e-3)
+        np.testing.assert_allclose(new.x, data.x[: len(new.x)], atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_log1p_takes_no_depth_for_an_effect_unless_told_to():
     assert (fit.effects()["q_value"][null] < 0.05).sum() <= 3 and "Depths" in fit.summary()
     assert np.median(abs(fit.fitted().to_numpy() / TRUTH["mean"] - 1)) < 0.2
     assert abs(np.corrcoef(np.log1p(fit.corrected()).mean(axis=1), np.log(TRUTH["depth"]))[0, 1]) < 0.5
-    pd.testing.assert_frame_equal(fit.corrected(FRAME[:3]), fit.corrected()[:3], rtol=5e-3)
+    pd.testing.assert_frame_equal(fit.corrected(FRAME[:3]), fit.corrected()[:3])
 
     # The density is that of the counts, so it differs from the scaled counts' by the Jacobian alone.
     scaled = FRAME.assign(**FRAME[VARIABLES].div(np.exp(fit.data.offset), axis=0))

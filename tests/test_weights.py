@@ -12,7 +12,7 @@ import multistudy as ms
 from multistudy.data.census import Shard
 from multistudy.data.least_squares import learn_scaling
 from multistudy.data.weights import effective_weights, for_population
-from multistudy.diagnostics.factor.effects import Block, regression_errors
+from multistudy.diagnostics.factor.regression import Block, regression_errors
 from multistudy.inference.factor.backend.padding import empty_state, with_loadings
 from multistudy.inference.factor.backend.passes import draw_scores, e_step
 from multistudy.inference.factor.backend.sources import Source

@@ -9,6 +9,7 @@ from xarray import Dataset
 from multistudy.data.scaling import Scaling
 from multistudy.diagnostics.arviz import to_group
 from multistudy.diagnostics.factor import draws
+from multistudy.diagnostics.factor.cells.fitting import result_class
 from multistudy.diagnostics.factor.draws import Sample
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_means, study_noise
@@ -18,6 +19,7 @@ from multistudy.inference.factor.average_study import PARAMETERS
 from multistudy.inference.factor.posterior import FactorPosterior, Naming
 from multistudy.inference.factor.state import BLOCKS, EFFECTS, LOADINGS, MEANS, SHARED, SPECIFIC
 from multistudy.models.batch_effects import DEVIATIONS, BatchPrior
+from multistudy.models.likelihoods import CountLikelihood, OrdinalLikelihood
 from multistudy.models.structure import Structure
 from multistudy.storage import safeguards
 from multistudy.storage.groups import Saved
@@ -49,8 +51,18 @@ SCALING_DIMS = {
     "flat": ("study", FEATURE),
     "population": ("study",),
     "effective_sizes": ("study",),
+    "levels": (FEATURE, "level"),
 }
-OPTIONAL_SCALING = ("flat", "population", "effective_sizes")
+OPTIONAL_SCALING = ("flat", "population", "effective_sizes", "levels")
+LIKELIHOODS = {"counts": CountLikelihood, "ordinal": OrdinalLikelihood}
+LIKELIHOOD_DIMS = {
+    "scale": (MODELLED,),
+    "trend": (MODELLED,),
+    "width": (),
+    "level": LEVEL,
+    "thresholds": (MODELLED, "threshold"),
+    "precision": (MODELLED,),
+}
 
 
 def to_groups(result: FactorResult, rows: bool) -> dict[str, Dataset]:
@@ -139,6 +151,9 @@ def _posterior_group(posterior: FactorPosterior, coords: dict[str, Any]) -> Data
             f"batch_prior.{name}": np.asarray(values) for name, values in posterior.batch_prior._asdict().items()
         }
         dims |= {"batch_prior.shares": LEVEL, "batch_prior.slope": ("whitened", MODELLED)}
+    for name, values in vars(posterior.cells).items() if posterior.cells else ():
+        arrays[f"likelihood.{name}"] = np.asarray(values)
+        dims[f"likelihood.{name}"] = LIKELIHOOD_DIMS[name]
     group = to_group(arrays, dims, coords, drawn=False)
     group["specific_factors"] = "study", np.array(posterior.structure.specific)
     group.attrs = {
@@ -161,7 +176,7 @@ def from_groups(saved: Saved, stats: FitStats) -> FactorResult:
         parameters = parameter_draws(saved, posterior.structure)
         sample = Sample(attributes["draws_method"], parameters, {}, None if r_hat is None else float(r_hat))
     scaling = _read_scaling(saved)
-    result = FactorResult(
+    result = result_class(saved.model, saved.data)(
         saved.model, saved.method, saved.options, saved.data, saved.sizes, posterior, scaling, sample, predictive
     )
     return safeguards.with_saved(result, saved)
@@ -208,6 +223,7 @@ def _read_posterior(saved: Saved, name: str, stats: FitStats) -> FactorPosterior
         at_bound=tuple(attributes["at_bound"].split()),
         stuck=bool(attributes["stuck"]),
         batch_prior=batch_prior,
+        cells=None if saved.model.is_normal else LIKELIHOODS[saved.model.likelihood](**part("likelihood")),
     )
 
 

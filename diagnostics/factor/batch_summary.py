@@ -23,7 +23,7 @@ def batch_facts(result: FactorResult) -> dict[str, str]:
     """Whether the model is plain or, if not, how the studies differ in scale and what was left out."""
     guards = result.safeguards
     if guards is None:
-        return {"Extensions": "none (plain)"}
+        return {"Extensions": "none (plain)"} if result.model.is_normal else {}
     facts = {}
     prior = result.posterior.batch_prior
     if prior is not None:

@@ -16,6 +16,7 @@ from multistudy.inference.base import Draws
 from multistudy.inference.factor.average_study import PARAMETERS
 from multistudy.inference.factor.state import EFFECTS, MEANS, SHARED, SPECIFIC
 from multistudy.models.batch_effects import BatchEffects, BatchPrior
+from multistudy.models.distributions.intervals import FAR
 from multistudy.models.structure import Structure
 
 DIMS = {
@@ -28,6 +29,7 @@ DIMS = {
     "means": (FEATURE, "study"),
     "noise": (FEATURE, "study"),
     "gains": (FEATURE, "study"),
+    "thresholds": (FEATURE, "threshold"),
     "effect_scale": ("study",),
     "factor_covariance": ("study", "any_factor", "other_factor"),
     "factor_means": ("study", "factor"),
@@ -74,6 +76,8 @@ def to_parameters(
     if f"{SPECIFIC}_included" in sites:
         included = structure.by_study(sites[f"{SPECIFIC}_included"])
         by_variable["specific_included"] = _reordered(rotations, included, scaling)
+    if "thresholds" in sites:
+        by_variable["thresholds"] = scaling.widen(sites["thresholds"].mT, FAR)
     parameters = {}
     if batch is not None:
         by_variable["gains"] = scaling.widen(np.asarray(batch.gain), 1.0)
@@ -103,6 +107,8 @@ def to_sites(parameters: Draws, structure: Structure, scaling: Scaling, batch_pr
         SPECIFIC: scaling.to_standard(specific),
         "precision": precision,
     }
+    if "thresholds" in parameters:
+        sites["thresholds"] = parameters["thresholds"][..., scaling.modelled, :]
     return sites if batch is None else sites | batch._asdict()
 
 

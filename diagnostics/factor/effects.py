@@ -5,8 +5,7 @@ covariates, in which the factors count as part of each cell's variance. So they 
 removes having been estimated, which a test on corrected data does not.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,9 @@ from scipy import stats
 
 from multistudy.data import DataError
 from multistudy.data.errors import listing
+from multistudy.diagnostics.factor.cells.effects import WorkingTests
+from multistudy.diagnostics.factor.cells.result import WorkingResult
+from multistudy.diagnostics.factor.regression import Block, regression_errors, t_tests
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.inference.factor import predict
 from multistudy.inference.factor.backend.sources import split_by_study
@@ -33,17 +35,25 @@ def effects_table(result: FactorResult, contrast: Contrast, probability: float) 
     if not data.design.shape[1]:
         raise DataError("There are no effects to test, as the data have no covariates. Name some in `covariates`.")
     contrasts = _contrasts(data.design.columns, data.removed, contrast)
-    variance, gains = _study_scales(result)
-    errors = regression_errors(_blocks(result), variance, gains, data.design.shape[1], data.weight is not None)
+    test = WorkingTests(result) if isinstance(result, WorkingResult) else _normal_tests(result)
     coefficients = scaling.coefficients(result.posterior.estimate[EFFECTS])
 
     tables = []
     for term, weights in contrasts.items():
-        tests = t_tests(scaling.to_standard(weights @ coefficients), errors, weights @ scaling.whitening, probability)
+        tests = test(scaling.to_standard(weights @ coefficients), weights @ scaling.whitening, probability)
         columns = {name: scaling.widen(values, np.nan) for name, values in tests.items()}
         columns |= {name: values * scaling.scale for name, values in columns.items() if name != "q_value"}
         tables.append(pd.DataFrame({"variable": data.variables.to_flat_index(), "term": term} | columns))
     return pd.concat(tables, ignore_index=True)
+
+
+def _normal_tests(result: FactorResult) -> Callable[[np.ndarray, np.ndarray, float], dict[str, np.ndarray]]:
+    """The function from a contrast's estimate, its weights and a probability to its `t_tests`."""
+    variance, gains = _study_scales(result)
+    errors = regression_errors(
+        _blocks(result), variance, gains, len(result.scaling.slope), result.data.weight is not None
+    )
+    return lambda estimate, contrast, probability: t_tests(estimate, errors, contrast, probability)
 
 
 def _contrasts(terms: pd.Index, removed: np.ndarray, contrast: Contrast) -> dict[str, np.ndarray]:
@@ -92,7 +102,7 @@ def _study_scales(result: FactorResult) -> tuple[np.ndarray, np.ndarray]:
     return variance, gains
 
 
-def _blocks(result: FactorResult) -> Iterator["Block"]:
+def _blocks(result: FactorResult) -> Iterator[Block]:
     source = result.source()
     for _, chunk in source.read(source.part):
         for study, parts in split_by_study(chunk.study, chunk.x.shape[1]):
@@ -101,99 +111,6 @@ def _blocks(result: FactorResult) -> Iterator["Block"]:
                 yield Block(
                     study, residuals, rows.covariates, np.ones(len(rows.x)) if rows.weight is None else rows.weight
                 )
-
-
-class Block(NamedTuple):
-    """Some rows of one study, for the modelled variables."""
-
-    study: int
-    residuals: np.ndarray  # (n, p): what the study's means and the effects leave; NaN where missing or left out
-    covariates: np.ndarray  # (n, C)
-    weight: np.ndarray  # (n,): each row's precision, times any survey weight
-
-
-class Errors(NamedTuple):
-    """The sampling distribution of each variable's effects: Student-t about the truth."""
-
-    covariance: np.ndarray  # (p, C, C)
-    freedom: np.ndarray  # (p,)
-    unknown: np.ndarray  # (p, C, C): projects on the combinations of effects that the observed cells can't show
-
-
-class _Moments:
-    """Each study's and variable's weighted sums of 1, v and vv' over the rows, for the covariates v."""
-
-    def __init__(self, studies: int, variables: int, terms: int) -> None:
-        self.totals = np.zeros((studies, variables))
-        self.sums = np.zeros((studies, variables, terms))
-        self.products = np.zeros((variables, terms, terms))  # over all the studies
-
-    def add(self, study: int, weights: np.ndarray, covariates: np.ndarray) -> None:
-        products = (covariates[:, :, None] * covariates[:, None]).reshape(len(covariates), -1)
-        self.products += (weights.T @ products).reshape(self.products.shape)
-        self.sums[study] += weights.T @ covariates
-        self.totals[study] += weights.sum(0)
-
-    @property
-    def means(self) -> np.ndarray:
-        return self.sums / self.totals.clip(1e-300)[..., None]
-
-    def about(self, centres: np.ndarray) -> np.ndarray:
-        """The sums of the products of the covariates' distances from `centres` (S, p, C)."""
-        cross = np.einsum("sja,sjb->jab", self.sums - self.totals[..., None] * centres / 2, centres)
-        return self.products - cross - cross.mT
-
-
-def regression_errors(
-    blocks: Iterable[Block], variance: np.ndarray, gains: np.ndarray, terms: int, surveyed: bool = False
-) -> Errors:
-    """Sum over the rows, given each study's `variance` of each variable and its `gains` on the effects, both (S, p).
-
-    If the rows are `surveyed`, their weights are no precisions, and the errors are the sandwich estimator's.
-    """
-    studies, variables = variance.shape
-    information = _Moments(studies, variables, terms)
-    scatter = _Moments(studies, variables, terms)  # of each row's part in the estimating equations
-    squares = np.zeros(variables)
-    counts = np.zeros(variables)
-    for s, residuals, covariates, weight in blocks:
-        seen = ~np.isnan(residuals)
-        residuals = np.where(seen, residuals, 0.0)
-        weights = seen * weight[:, None] / variance[s]
-        information.add(s, weights * gains[s] ** 2, covariates)
-        if surveyed:
-            scatter.add(s, (weights * gains[s] * residuals) ** 2, covariates)
-        squares += (weights * residuals**2).sum(0)
-        counts += weight @ seen if surveyed else seen.sum(0)
-
-    # Each study has its own mean, so only differences within it count.
-    values, vectors = np.linalg.eigh(information.about(information.means))
-    known = values > 1e-8
-    freedom = counts - (information.totals > 0).sum(0) - known.sum(1)
-    covariance = vectors / np.where(known, values, np.inf)[:, None] @ vectors.mT
-    if surveyed:
-        covariance = covariance @ scatter.about(information.means) @ covariance
-    scale = np.where(freedom > 0, (counts if surveyed else squares) / freedom.clip(1), np.nan)
-    return Errors(covariance * scale[:, None, None], freedom.clip(1), vectors * ~known[:, None] @ vectors.mT)
-
-
-def t_tests(estimate: np.ndarray, errors: Errors, contrast: np.ndarray, probability: float) -> dict[str, np.ndarray]:
-    """The `sd`, `lower`, `upper` and `q_value` of one `contrast` (C,) of the effects, whose `estimate` is (p,).
-
-    The q-values are Benjamini and Hochberg's, over the variables.
-    """
-    if not 0 < probability < 1:
-        raise ValueError(f"probability must lie between 0 and 1, not {probability}.")
-    shown = errors.unknown @ contrast @ contrast < 1e-10 * (contrast @ contrast)
-    estimate = np.where(shown, estimate, np.nan)
-    sd = np.sqrt(np.where(shown, errors.covariance @ contrast @ contrast, np.nan))
-    reach = sd * stats.t.ppf((1 + probability) / 2, errors.freedom)
-    tested = sd > 0
-    q_value = np.full(len(sd), np.nan)
-    if tested.any():
-        p_value = 2 * stats.t.sf(abs(estimate[tested]) / sd[tested], errors.freedom[tested])
-        q_value[tested] = stats.false_discovery_control(p_value)
-    return {"estimate": estimate, "sd": sd, "lower": estimate - reach, "upper": estimate + reach, "q_value": q_value}
 
 
 def overstatement(within: np.ndarray, centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -8,15 +8,14 @@ from typing import Any
 from multistudy.data import DataError, Studies
 from multistudy.data.census import Shard
 from multistudy.data.errors import listing
-from multistudy.data.least_squares import learn_scaling
 from multistudy.data.scaling import Scaling
 from multistudy.data.sequencing import FEWEST_FOR_LOG1P, with_estimated_depths
 from multistudy.data.shapes import MOST_CELLS
-from multistudy.data.weights import for_population
+from multistudy.diagnostics.factor.cells.fitting import Prepared, prepare_cells, require_supported, result_class
 from multistudy.diagnostics.factor.observations import weighted_source
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.rows import study_noise
-from multistudy.diagnostics.factor.safeguards import prepare
+from multistudy.diagnostics.factor.safeguards import scaling_for
 from multistudy.diagnostics.result import Result
 from multistudy.inference.compiling import float64
 from multistudy.inference.factor.backend.sharding import device_rows, over_processes
@@ -42,38 +41,46 @@ def fit_factors(
 ) -> FactorResult:
     """Standardise the `data` and run an engine, or raise a `DataError` if the model can't take them."""
     _require_memory(len(data.studies), len(data.variables), "variables", MOST_PAIRS)
+    kind = result_class(model, data)
+    if kind is not FactorResult:
+        require_supported(model, data, method, devices)
+        _require_memory(len(data.studies), len(data.variables), "variables that aren't Normal", MOST_INCOMPLETE_PAIRS)
     _require_engine_can_hold(data, method, devices)
     shard = Shard()
     if devices:
         parts = list(device_rows(len(data.x), devices).values())
         shard = Shard(range(parts[0].start, parts[-1].stop), over_processes)
 
-    if data.transform.name == "log1p" and not model.is_plain:
-        data = with_estimated_depths(data, FEWEST_FOR_LOG1P, shard)
-
     with float64():
-        if model.is_plain:
-            scaling, safeguards = for_population(learn_scaling(data, shard), data, shard), None
-        else:
-            scaling, safeguards = prepare(data, shard, options.seed)
-        source = (weighted_source if safeguards is None else safeguards.source)(data, scaling, shard)
+        data, scaling, safeguards, source, cells = (
+            _prepare(model, data, shard, options.seed)
+            if kind is FactorResult
+            else prepare_cells(model, data, options.seed)
+        )
         incomplete = int((source.counts < source.sizes[:, None]).any(0).sum())
         _require_memory(len(data.studies), incomplete, "incomplete variables", MOST_INCOMPLETE_PAIRS)
         if model.flat:
             _require_rows_for_ranks(model, data, source)
         first = None if start is None else _start_from(start, data, scaling)
-        posterior = fit_and_name(Problem(model, source, options, first, devices or None), method)
+        posterior = fit_and_name(Problem(model, source, options, first, devices or None, cells=cells), method)
 
     sizes = data.sizes.to_numpy()
-    result = FactorResult(
-        model, method, options, data, sizes, replace(posterior, draws=None), scaling, safeguards=safeguards
-    )
+    result = kind(model, method, options, data, sizes, replace(posterior, draws=None), scaling, safeguards=safeguards)
     if safeguards is not None and (devices or not data.in_memory):  # such rows may not all be at hand later
         with float64():
             result = replace(result, given_calibration=result.screened(data).calibrate(shard))
     if posterior.draws is None or posterior.stats.convergence is None:
         return result
     return replace(result, given_sample=result.sample_of(method, posterior.draws, posterior.stats.convergence.r_hat))
+
+
+def _prepare(model: FactorModel, data: Studies, shard: Shard, seed: int) -> Prepared:
+    """Standardise Normal data."""
+    if data.transform.name == "log1p" and not model.is_plain:
+        data = with_estimated_depths(data, FEWEST_FOR_LOG1P, shard)
+    scaling, safeguards = scaling_for(model, data, shard, seed)
+    source = (weighted_source if safeguards is None else safeguards.source)(data, scaling, shard)
+    return Prepared(data, scaling, safeguards, source)
 
 
 def _start_from(earlier: Result, data: Studies, scaling: Scaling) -> Start:

@@ -14,8 +14,10 @@ from multistudy.models.base import Observations
 
 
 def standardised(data: Studies, scaling: Scaling) -> Observations:
-    """All the rows of `data` at once."""
-    return Observations(scaling.standardise(data), data.study, scaling.covariates(data))
+    """All the rows of `data` at once. A censored cell counts only if it has been given its limit."""
+    x = scaling.standardise(data)
+    censored = None if data.censored is None else data.censored[:, scaling.modelled] & ~np.isnan(x)
+    return Observations(x, data.study, scaling.covariates(data), censored=censored)
 
 
 def weighted_source(

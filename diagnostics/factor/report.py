@@ -36,7 +36,10 @@ def _correction(result: FactorResult) -> Iterator[Section]:
     data = result.data.subset(shown, result.sound[shown])
     prediction = result.predict(data)
     corrected = data.transform.forward(prediction.in_units(prediction.corrected()))
-    cells = {"Before correction": data.x, "After correction": corrected}
+    cells = {
+        "Before correction": prediction.for_pictures(data.x),
+        "After correction": prediction.for_pictures(corrected),
+    }
     standardised = {name: z_scores(x[:, modelled & ~np.isnan(x).all(0)]) for name, x in cells.items()}
     kept = data.design.to_numpy()[:, ~data.removed]
     measures = {

@@ -34,10 +34,12 @@ from multistudy.inference.factor.gibbs import short_runs
 from multistudy.inference.factor.naming.named import reliability_of
 from multistudy.inference.factor.naming.rows import SampledRows
 from multistudy.inference.factor.posterior import FactorPosterior, fitted_model
+from multistudy.inference.factor.predict import RowsUnderDraws
 from multistudy.inference.factor.rotation import correlations_after
-from multistudy.inference.factor.state import EFFECTS, MEANS
+from multistudy.inference.factor.state import EFFECTS, MEANS, SHARED
 from multistudy.inference.factor.transport import Calibration
 from multistudy.inference.factor.updates import has_updates
+from multistudy.inference.mcmc import Run
 from multistudy.inference.options import SAMPLERS
 from multistudy.models.factor import FactorModel
 from multistudy.models.structure import Structure
@@ -93,7 +95,13 @@ class FactorResult(Result):
         if naming is not None and naming.reliability is not None:
             return naming.reliability
         self.require_rows("`reliability`")
-        return reliability_of(self.posterior, SampledRows.of(self.source()), self.shared.mean)
+        posterior, source = self._on_gaussian_scale()
+        named = self.shared.oblique @ self.shared.rotation[: len(self.shared.names)] @ posterior.estimate[SHARED]
+        return reliability_of(posterior, SampledRows.of(source), named)
+
+    def _on_gaussian_scale(self) -> tuple[FactorPosterior, Source]:
+        """The posterior and the training rows, as naming sees them."""
+        return self.posterior, self.source()
 
     @property
     def factor_correlations(self) -> np.ndarray:
@@ -136,6 +144,10 @@ class FactorResult(Result):
         if self.safeguards is None:
             return weighted_source(self.data, self.scaling)
         return self.safeguards.source(self.data, self.scaling)
+
+    def program_arguments(self) -> dict[str, Any]:
+        """The keywords of the program that describe the training rows."""
+        return self.source().whole().as_arguments()
 
     @property
     def sound(self) -> np.ndarray:
@@ -229,8 +241,11 @@ class FactorResult(Result):
             return self._estimate_as_sample
         self.require_rows("draws, intervals and `idata`")
         with float64():
-            run = short_runs(self.fitted_model, self.source(), self.posterior, self.options)
+            run = self._short_runs()
         return self.sample_of(draws.SHORT_RUNS, run.draws, run.convergence.r_hat)
+
+    def _short_runs(self) -> Run:
+        return short_runs(self.fitted_model, self.source(), self.posterior, self.options)
 
     @property
     def can_draw(self) -> bool:
@@ -292,18 +307,23 @@ class FactorResult(Result):
         log_likelihood = np.empty((np.prod(axes), len(self.data.x)))
         scores = np.empty((*log_likelihood.shape, len(self.shared.names)))
         prediction = self.predict(self.data)
-        rows, of_bad_cells = prediction.counted()
-        for part in predict.rows_under_draws(pooled(self.site_draws), self.posterior, rows, prediction.tail):
+        for part in self._rows_under_draws(prediction):
             mean = part.scores.mean
             noisiness = self._row_precision[part.positions, None] ** -0.5
             drawn = mean if axes == (1, 1) else part.scores.draw(noisiness * rng.standard_normal(mean.shape))
-            matrix, shift = prediction.score_map(rows.study[part.positions[0]])
+            matrix, shift = prediction.score_map(self.data.study[part.positions[0]])
             log_likelihood[part.draws, part.positions] = part.log_likelihood
             scores[part.draws, part.positions] = self.shared.named_scores(
                 drawn[..., : structure.shared] @ matrix + shift
             )
-        log_likelihood += self.scaling.log_jacobian(self.data) + of_bad_cells
         return RowDraws(log_likelihood.reshape(*axes, -1), {"scores": scores.reshape(*axes, *scores.shape[1:])})
+
+    def _rows_under_draws(self, prediction: Prediction) -> Iterator[RowsUnderDraws]:
+        """What the draws say about the training rows, with log-likelihoods in the data's units."""
+        rows, of_bad_cells = prediction.counted()
+        beside = self.scaling.log_jacobian(self.data) + of_bad_cells
+        for part in predict.rows_under_draws(pooled(self.site_draws), self.posterior, rows, prediction.tail):
+            yield part._replace(log_likelihood=part.log_likelihood + beside[part.positions])
 
     @cached_property
     def _row_precision(self) -> np.ndarray:
@@ -353,13 +373,26 @@ class FactorResult(Result):
         """A table like `observed[rows][:, columns]`, with new scores, for each draw of the `parameters`."""
         scaling = self.scaling.of_variables(columns)
         data = self.data.subset(rows, np.empty((len(rows), 0)))
-        structure = replace(self.posterior.structure, variables=int(scaling.modelled.sum()))
-        program = self._program(structure, data.study, scaling.covariates(data), scaling.to_standard(scaling.slope))
         noisiness = self._row_precision[rows, None] ** -0.5
         baseline = scaling.baseline(data)
+        for table, means in self._simulated(parameters, data, columns, seed, {}):
+            # Each row is as noisy as it was found to be.
+            centre = means[data.study]
+            yield baseline + scaling.to_units(
+                table if (noisiness == 1).all() else centre + noisiness * (table - centre)
+            )
+
+    def _simulated(
+        self, parameters: Draws, data: Studies, columns: np.ndarray, seed: int, arrays: dict[str, Any]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each draw, the program's table for the rows of `data`, given any further `arrays`; and its means."""
+        scaling = self.scaling.of_variables(columns)
+        structure = replace(self.posterior.structure, variables=int(scaling.modelled.sum()))
+        program = self._program(structure, data.study, scaling.covariates(data), scaling.to_standard(scaling.slope))
+        program = replace(program, arrays=program.arrays | arrays)
 
         size = len(parameters["noise"])
-        batch = int(np.clip(BATCH_CELLS // baseline.size, 1, size))
+        batch = int(np.clip(BATCH_CELLS // (len(data.study) * len(columns)), 1, size))
         where = {name: np.s_[..., columns, :] if FEATURE in draws.DIMS[name] else ... for name in parameters}
         for start, own_seed in zip(
             range(0, size, batch), np.random.SeedSequence(seed).generate_state(size), strict=False
@@ -372,12 +405,7 @@ class FactorResult(Result):
             site_draws = {name: values for name, values in site_draws.items() if values.size}
             with float64():
                 tables = sites.predict(program, site_draws, batch, ["x"], int(own_seed))["x"]
-            for table, means in zip(tables[: size - start], site_draws[MEANS], strict=False):
-                # Each row is as noisy as it was found to be.
-                centre = means[data.study]
-                yield baseline + scaling.to_units(
-                    table if (noisiness == 1).all() else centre + noisiness * (table - centre)
-                )
+            yield from zip(tables[: size - start], site_draws[MEANS], strict=False)
 
     # Checks and comparisons
 

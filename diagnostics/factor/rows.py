@@ -67,7 +67,7 @@ class Prediction:
         self.posterior = result.posterior
         self._fitted_model = fitted_model(result.model, result.posterior)
         self.training_scaling = scaling
-        self.scaling = scaling.with_new_studies(data)
+        self.scaling = self._with_new_studies(scaling, data)
         self.shared = shared
         self.data = data
         self._new_studies: dict[tuple[int, int], FactorPosterior] = {}
@@ -111,7 +111,7 @@ class Prediction:
         noise = study_noise(self.posterior, scaling)
         # The terms to remove are set to their average, or to the reference's.
         if reference is None:
-            target = average_batch(means, noise, self.result.population, scaling.counts)
+            target = self._average_batch(means, noise)
             typical_covariates = scaling.covariate_mean
         else:
             target = Batch(means[reference], noise[reference])
@@ -132,7 +132,7 @@ class Prediction:
                 varies = ~scaling.constant[piece.study]
             else:
                 batch, varies = self._new_batch(piece.study, coefficients)
-            corrected[piece.positions] = correct(piece.data.x, fitted, unwanted, batch, target, varies)
+            corrected[piece.positions] = self._moved(piece, fitted, unwanted, batch, target, varies)
         return corrected
 
     def log_density(self, posterior: FactorPosterior, sampled: Draws | None) -> np.ndarray:
@@ -160,10 +160,29 @@ class Prediction:
         """Cells on the scale of `data.x`, in the data's own units."""
         return self.data.transform.inverse(values)
 
+    def for_pictures(self, values: np.ndarray) -> np.ndarray:
+        """Cells of these rows on the scale of `data.x`, as principal components should see them."""
+        return values
+
     @property
     def tail(self) -> float:
         """The degrees of freedom of the rows' Student-t distribution. Here they are Normal."""
         return np.inf
+
+    def _with_new_studies(self, scaling: Scaling, data: Studies) -> Scaling:
+        return scaling.with_new_studies(data)
+
+    def _standardised(self, data: Studies) -> Observations:
+        return standardised(data, self.scaling)
+
+    def _average_batch(self, means: np.ndarray, noise: np.ndarray) -> Batch:
+        return average_batch(means, noise, self.result.population, self.training_scaling.counts)
+
+    def _moved(
+        self, piece: Piece, fitted: np.ndarray, unwanted: np.ndarray, batch: Batch, target: Batch, varies: np.ndarray
+    ) -> np.ndarray:
+        """The piece's cells in the `target`. `correct` describes the arguments."""
+        return correct(piece.data.x, fitted, unwanted, batch, target, varies)
 
     def _rows_of(self, piece: Piece) -> Observations:
         """The cells that count, with the study numbered as in its fit."""
@@ -178,7 +197,7 @@ class Prediction:
 
     def _observations(self, data: Studies, number: int) -> Observations:
         """Rows of one study, which gets this `number`. Survey weights matter only in fitting a new study."""
-        rows = standardised(data, self.scaling)._replace(study=np.full(len(data.x), number))
+        rows = self._standardised(data)._replace(study=np.full(len(data.x), number))
         if data.weight is None:
             return rows
         return rows._replace(weight=effective_weights(data.weight, rows.study, rows.mask.sum(1) > 0))

@@ -17,6 +17,7 @@ from multistudy.diagnostics.factor.observations import source_of, weighted_sourc
 from multistudy.inference.factor.backend.sources import Source
 from multistudy.inference.factor.outliers import Outliers, Rules
 from multistudy.inference.factor.screening import screen
+from multistudy.models.factor import FactorModel
 
 
 class RowRecord(NamedTuple):
@@ -49,6 +50,13 @@ class Safeguards:
         kept = replace(scaling, counts=self.counts, informative=self.rows.used)
         precision = self.rows.weight if np.isfinite(self.rules.tail) else None
         return weighted_source(edited(data, self.rows.edits), kept, shard, precision)
+
+
+def scaling_for(model: FactorModel, data: Studies, shard: Shard, seed: int) -> tuple[Scaling, Safeguards | None]:
+    """How a `model` standardises Normal `data` and, unless it is plain, what the screening found."""
+    if model.is_plain:
+        return for_population(learn_scaling(data, shard), data, shard), None
+    return prepare(data, shard, seed)
 
 
 def prepare(data: Studies, shard: Shard, seed: int) -> tuple[Scaling, Safeguards]:

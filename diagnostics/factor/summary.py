@@ -11,7 +11,7 @@ from multistudy.data.formulas import term_name
 from multistudy.data.notes import scaling_notes
 from multistudy.diagnostics.factor import tables
 from multistudy.diagnostics.factor.batch_summary import batch_facts, batch_notes
-from multistudy.diagnostics.factor.likelihood_summary import likelihood_facts
+from multistudy.diagnostics.factor.likelihood_summary import likelihood_facts, likelihood_notes
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.summary import Description, by_study, data_facts, engine_facts, engine_notes, short_list
 from multistudy.inference.factor.state import SHARED, SPECIFIC
@@ -26,6 +26,7 @@ def describe(result: FactorResult) -> Description:
         *engine_notes(result),
         *_factor_notes(result),
         *batch_notes(result),
+        *likelihood_notes(result),
         *result.data.notes,
         *scaling_notes(result.data, result.scaling, int(result.sizes.sum())),
     ]

@@ -92,6 +92,8 @@ def information_criteria(result: FactorResult) -> pd.Series:
     log_likelihood = worth @ result.log_density(data)
     measured = (scaling.counts[:, scaling.modelled] > 0).sum(1)
     parameters = free_parameters(result.posterior.structure, len(scaling.slope), measured)
+    if result.posterior.cells is not None:  # the likelihood has parameters of its own in place of the noise variances
+        parameters += result.posterior.cells.free_parameters - int(measured.sum())
     aic = 2 * parameters - 2 * log_likelihood
     bic = math.log(worth @ scaling.informative) * parameters - 2 * log_likelihood
     return pd.Series({"log_likelihood": log_likelihood, "parameters": parameters, "aic": aic, "bic": bic})

@@ -9,8 +9,6 @@ optimum given the others, so the evidence lower bound never falls:
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
 from multistudy.inference.compiling import compiled
 from multistudy.inference.conjugate import Gamma
 from multistudy.inference.factor import batch_updates
@@ -27,11 +25,11 @@ from multistudy.inference.factor.statistics import SufficientStats, Totals
 from multistudy.inference.factor.updates import Column, NaturalParameters, noise
 from multistudy.inference.factor.updates.base import Conditional
 from multistudy.inference.factor.updates.deviations import newton_step
+from multistudy.inference.factor.working.search import with_working_rows
 from multistudy.models.arrays import Array
 from multistudy.models.factor import FactorModel
 
 TOLERANCE = 3e-6  # the gain per iteration and parameter at which it stops
-KNOWN = 1e6  # the shape of a Gamma factor that stands for a fixed value
 
 
 class CAVI(Engine):
@@ -57,7 +55,9 @@ def update_factors(
 ) -> Step:
     """The factors of the weights, the hyperparameters and the noise; and the ELBO after their update."""
     state, sweeps = update_weights(model, totals, statistics, before, fixed, _optimal_factor)
-    if state.batch is None:
+    if not model.is_normal:
+        scales = _Scales(state, noise.held(state.precision), residual_squares(totals, statistics, state), 0.0)
+    elif state.batch is None:
         squares = residual_squares(totals, statistics, state)
         precision = noise.update_precision(model.cell_likelihood, totals.counts, squares)
         divergence = noise.precision_divergence(model.cell_likelihood, precision)
@@ -104,7 +104,7 @@ def _update_batch_effects(
     batch = batch_updates.update_noise_ratios(newton_step, totals, squares, batch, prior)
     divergence -= batch_updates.log_prior_of_deviations(batch, prior)
 
-    precision = Gamma(jnp.array(KNOWN), KNOWN / batch.variable_precision)
+    precision = noise.held(batch.variable_precision)
     if not fixed:  # τ is common to the studies
         precision = noise.update_precision(model.cell_likelihood, *batch_updates.pooled_sums(totals, squares, batch))
         divergence += noise.precision_divergence(model.cell_likelihood, precision)
@@ -121,7 +121,7 @@ def final_tolerance(problem: Problem) -> float:
 def fit(problem: Problem) -> FactorPosterior:
     """Search for the numbers of factors by the ELBO, and then iterate to convergence."""
     engine = CAVI(problem.model, backend_for(problem.source, problem.options.seed, problem.devices))
-    search = RankSearch.begin(engine, problem.options)
+    search = with_working_rows(RankSearch.begin(engine, problem.options), problem.source, problem.cells)
     state = search.find_ranks(problem)
     best = search.fit_and_prune(state, tolerance=final_tolerance(problem))
     return search.finalize(best, variational=True)

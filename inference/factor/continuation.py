@@ -15,6 +15,9 @@ from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.search.moves import Limits, limits_of
 from multistudy.inference.factor.search.rank_search import RankSearch
 from multistudy.inference.factor.state import COMMON, SHARED, SPECIFIC, State
+from multistudy.inference.factor.working.resembling import resembling
+from multistudy.inference.factor.working.search import with_working_rows
+from multistudy.inference.factor.working.settling import cells_of
 from multistudy.inference.options import Options
 from multistudy.models.base import Observations
 from multistudy.models.batch_effects import BatchPrior
@@ -34,16 +37,22 @@ def with_spare_columns(model: FactorModel, source: Source, known: FactorPosterio
 
 
 def fit_new_study(
-    model: FactorModel, rows: Observations, known: FactorPosterior, seed: int, slope: np.ndarray | None = None
+    model: FactorModel,
+    rows: Observations,
+    known: FactorPosterior,
+    seed: int,
+    slope: np.ndarray | None = None,
 ) -> FactorPosterior:
     """One further study's own parameters, with all that the `known` studies share held fixed.
 
     `slope` (C, p) are the covariates' effects that were taken out of the `rows`. With it, the study gets batch effects.
     """
     room = max(128, 1 << len(rows.x).bit_length())  # so that studies of many sizes compile few passes
-    backend = local_backend(Source.of(rows), room=room)
+    cells = cells_of(rows, known.cells and known.cells.for_a_new_study())
+    source = resembling(Source.of(rows), cells)
+    backend = local_backend(source, room=room)
     engine = (EM if model.flat else CAVI)(model, backend, fixed=COMMON)
-    search = RankSearch.begin(engine, Options(seed, max_iterations=5000))
+    search = with_working_rows(RankSearch.begin(engine, Options(seed, max_iterations=5000)), source, cells, room)
 
     # It may have the factors that one of several studies could have, unless the fit knew only one.
     as_if_two = np.repeat(np.asarray(backend.totals.sizes, int), 2)

@@ -26,7 +26,12 @@ class Rows(NamedTuple):
 
     x: Array  # (n, p), zero in missing cells
     design: Array  # (n, 1 + C): the constant, then the covariates
-    observed: Array | None  # (n, p), or None if the rows are complete
+    observed: Array | None  # (n, p), or None if the rows are complete. In working rows, each cell's weight.
+
+    @property
+    def weighted_x(self) -> Array:
+        """Each cell times its weight."""
+        return self.x if self.observed is None or self.observed.dtype == bool else self.x * self.observed
 
 
 class Scores(NamedTuple):
@@ -60,7 +65,7 @@ def infer_scores(rows: Rows, parameters: StudyParameters, incomplete: Array | No
         products = products - _products_of_missing_cells(rows.observed, parameters, known, incomplete)
 
     covariance, log_det_precision = invert(products[..., known:])
-    information = project(rows.x, weighted_loadings) - apply(products[..., :known], rows.design)
+    information = project(rows.weighted_x, weighted_loadings) - apply(products[..., :known], rows.design)
     return Scores(apply(covariance, information), covariance, log_det_precision, information)
 
 
@@ -68,11 +73,11 @@ def _products_of_missing_cells(
     observed: Array, parameters: StudyParameters, known: int, incomplete: Array | None
 ) -> Array:
     """What each row's missing cells would have added to E[W'T (μ, Θ, W)]. That is symmetric, so half will do."""
-    incomplete = np.flatnonzero(~observed.all(0)) if incomplete is None else incomplete
+    incomplete = np.flatnonzero((observed != 1).any(0)) if incomplete is None else incomplete
     mean = gather(parameters.mean, incomplete)
     variance = gather(parameters.variance, incomplete)
     precision = gather(parameters.precision, incomplete)
-    missing = (~gather(observed, incomplete)).astype(mean.dtype)
+    missing = 1 - gather(observed, incomplete).astype(mean.dtype)
 
     width = mean.shape[-2]
     first_needed = known * (known + 1) // 2
@@ -105,4 +110,4 @@ def sum_over_rows(rows: Rows, scores: Array, covariance: Array, incomplete: Arra
         k, m = np.tril_indices(u.shape[1])
         products = u.T[k] * u.T[m] + covariance[k, m]
         variable_gram = products @ gather(rows.observed, incomplete).astype(u.dtype)
-    return SufficientStats(u.T @ u + covariance.sum(2), variable_gram, u.T @ rows.x, jnp.zeros(()))
+    return SufficientStats(u.T @ u + covariance.sum(2), variable_gram, u.T @ rows.weighted_x, jnp.zeros(()))

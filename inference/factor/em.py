@@ -29,6 +29,7 @@ from multistudy.inference.factor.state import State
 from multistudy.inference.factor.statistics import SufficientStats, Totals
 from multistudy.inference.factor.updates import Column, NaturalParameters, noise
 from multistudy.inference.factor.updates.base import Conditional, at_means
+from multistudy.inference.factor.working.search import with_working_rows
 from multistudy.models.arrays import Array
 from multistudy.models.factor import FactorModel
 
@@ -61,7 +62,10 @@ def m_step(
     likelihood = model.cell_likelihood
     squares = residual_squares(totals, statistics, state)
     precision_before = GammaPoint(before.precision, jnp.ones(()))
-    if state.batch is None:
+    log_prior: Array | float = 0.0
+    if not model.is_normal:
+        precision = noise.held(state.precision)
+    elif state.batch is None:
         precision = noise.update_precision(likelihood, totals.counts, squares)
         state = state._replace(precision=precision.mean)
         log_prior = -noise.precision_divergence(likelihood, precision_before)
@@ -90,7 +94,7 @@ def fit(problem: Problem) -> FactorPosterior:
     mode can't do that, so it takes the numbers, and its start, from the variational fit.
     """
     engine = EM(problem.model, backend_for(problem.source, problem.options.seed, problem.devices))
-    search = RankSearch.begin(engine, problem.options)
+    search = with_working_rows(RankSearch.begin(engine, problem.options), problem.source, problem.cells)
     variational_search = replace(search, engine=CAVI(engine.model, engine.backend))
     if problem.batch_prior is not None or problem.has_background:
         state = _point_estimate(variational_search.fit_and_prune(variational_search.find_ranks(problem)).step)

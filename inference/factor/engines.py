@@ -17,10 +17,12 @@ ENGINES: dict[str, Callable[[Problem], FactorPosterior]] = {
 }
 
 
-def methods_for(model: FactorModel) -> tuple[tuple[str, ...], str]:
+def methods_for(model: FactorModel, censored: bool = False) -> tuple[tuple[str, ...], str]:
     """The engines that can fit a model, with the default first; and why others can't, as a sentence's start."""
     if model.flat:
         return ("em",), "The flat prior has no proper posterior, so"
     if not has_updates(model.loading_prior):
         return ("nuts",), f"{type(model.loading_prior).__name__} has no registered updates, so"
+    if censored or not model.is_normal:
+        return ("vi", "em", "nuts"), "With below_limit," if censored else f"With likelihood={model.likelihood!r},"
     return tuple(ENGINES), "For this model,"

@@ -61,12 +61,12 @@ def sweep(pool: RandomPool, model: FactorModel, rows: Tiles, state: State) -> tu
         included[name] = columns.inclusion
 
     # 3. The noise precisions, with any batch effects
-    if state.batch is None:
+    if state.batch is not None:
+        state = state.with_batch(_draw_batch_effects(pool, model, totals, statistics, state))
+    elif model.is_normal:
         squares = residual_squares(totals, statistics, state)
         conditional = noise.update_precision(model.cell_likelihood, totals.counts, squares)
         state = state._replace(precision=conditional.draw(pool, Gamma(state.precision, jnp.ones(()))).mean)
-    else:
-        state = state.with_batch(_draw_batch_effects(pool, model, totals, statistics, state))
 
     # 4. Moves along the directions in which those three steps crawl
     loadings = [name for name in updates if name in LOADINGS]
@@ -173,27 +173,33 @@ def fit(problem: Problem) -> FactorPosterior:
     guide = cavi.fit(problem)
     rows = arrange_for_sampling(problem.source)
     starts = sampling.dispersed_starts(guide, problem)
-    run = _run(problem.model, rows, len(problem.source.study), guide, starts, problem.options, STOPPING_RULE)
+    run = _run(
+        FactorGibbs(problem.model), (rows,), len(problem.source.study), guide, starts, problem.options, STOPPING_RULE
+    )
     stats = FitStats(run.convergence.meets(TRUSTED), run.sweeps, convergence=run.convergence)
     return sampling.summarise(problem, rows, guide, run.draws, stats)
 
 
 def short_runs(model: FactorModel, source: Source, guide: FactorPosterior, options: Options) -> Run:
     """Aligned draws from short runs that start at a variational fit, whose own intervals are too narrow."""
+    return short_runs_of(FactorGibbs(model), (arrange_for_sampling(source),), len(source.study), guide, options)
+
+
+def short_runs_of(kernel: FactorGibbs, arguments: Any, length: int, guide: FactorPosterior, options: Options) -> Run:
+    """The `short_runs` of any `kernel`, whose model `arguments` hold so many rows."""
     start = to_state(guide)
     weights = [block.mean for block in start.blocks.values()], start.batch
-    bytes_per_draw = options.chains * (size_of(weights) + sampling.row_bytes(guide, len(source.study)))
+    bytes_per_draw = options.chains * (size_of(weights) + sampling.row_bytes(guide, length))
     affordable = draws_to_keep(8 * bytes_per_draw) // BLOCK * BLOCK
     options = replace(options, draws=options.draws or min(affordable, SHORT_RUN.most))
-    rows = arrange_for_sampling(source)
-    run = _run(model, rows, len(source.study), guide, [start] * options.chains, options, SHORT_RUN)
-    align(run.draws, guide, model.loading_prior.sparse)
+    run = _run(kernel, arguments, length, guide, [start] * options.chains, options, SHORT_RUN)
+    align(run.draws, guide, kernel.factor_model.loading_prior.sparse)
     return run
 
 
 def _run(
-    model: FactorModel,
-    rows: Tiles,
+    kernel: FactorGibbs,
+    arguments: Any,
     length: int,
     guide: FactorPosterior,
     starts: Sequence[State],
@@ -205,19 +211,19 @@ def _run(
     starts = [state.narrowed(fitted_width(structure.shared), fitted_width(max(structure.specific))) for state in starts]
 
     def sites(draws: dict[str, Any], axis: int) -> dict[str, Any]:
-        result = {"precision": draws["precision"]}
+        result: dict[str, Any] = {name: draws[name] for name in ("precision", "thresholds") if name in draws}
         for name, block in starts[0].blocks.items():
             result |= in_use(draws[name], block.active, axis)
         if guide.batch_prior is not None:
             used = slice(structure.shared)
             result |= draws["batch"]._asdict()
             result["factor_precision"] = result["factor_precision"][..., used, used]
-            rescale_sites(result, guide.batch_prior.shares, model.loading_prior.sparse)
+            rescale_sites(result, guide.batch_prior.shares, kernel.factor_model.loading_prior.sparse)
         return result
 
     run = run_chains(
-        FactorGibbs(model),
-        (rows,),
+        kernel,
+        arguments,
         options,
         rule,
         monitor=lambda draws: invariants(sites(draws, axis=1), structure),

@@ -19,7 +19,10 @@ from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.problem import Problem
 from multistudy.inference.factor.state import LOADINGS, State
 from multistudy.inference.factor.updates import has_updates
+from multistudy.inference.factor.working.ordinal import on_the_usual_scale
+from multistudy.inference.factor.working.settling import settled_source
 from multistudy.inference.sites import BoundProgram
+from multistudy.models.likelihoods import OrdinalLikelihood
 
 
 def fit(problem: Problem) -> FactorPosterior:
@@ -31,9 +34,14 @@ def fit(problem: Problem) -> FactorPosterior:
         problem if has_updates(model.loading_prior) else problem._replace(model=replace(model, prior=stand_in))
     )
 
-    arrays = (sigma_points(source) if source.compressible else source.whole()).as_arguments()
+    if problem.cells is None:
+        arrays = (sigma_points(source) if source.compressible else source.whole()).as_arguments()
+    else:
+        arrays = problem.cells.rows.as_arguments() | {"likelihood": guide.cells}
     arrays["batch_prior"] = guide.batch_prior
-    program = BoundProgram(partial(model.marginal_program, guide.structure, arrays.pop("study")), arrays)
+    # Only Normal scores can be integrated out.
+    function = model.marginal_program if problem.cells is None else partial(model.program, marginal=True)
+    program = BoundProgram(partial(function, guide.structure, arrays.pop("study")), arrays)
     starts = [_unconstrained(state, guide) for state in sampling.dispersed_starts(guide, problem)]
     sampled = nuts.sample(
         program,
@@ -44,9 +52,24 @@ def fit(problem: Problem) -> FactorPosterior:
     )
     assert sampled.draws is not None
     draws = completed(model, guide, sampled.draws)
+    if problem.cells is not None:
+        draws, guide = _of_other_cells(draws, guide)
+        source = settled_source(source, problem.cells.rows, guide)
     stuck = has_updates(model.loading_prior) and _is_stuck(guide, draws)
     stats = replace(sampled.stats, converged=sampled.stats.converged and not stuck)
     return replace(sampling.summarise(problem, arrange(source), guide, draws, stats), stuck=stuck)
+
+
+def _of_other_cells(draws: Draws, guide: FactorPosterior) -> tuple[Draws, FactorPosterior]:
+    """The `draws` without the sites that others follow from, and the `guide` with the draws' thresholds, if any."""
+    draws = {
+        name: values for name, values in draws.items() if name not in ("scores", "log_dispersion", "log_gap_ratio")
+    }
+    if not isinstance(guide.cells, OrdinalLikelihood):
+        return draws, guide
+    draws = on_the_usual_scale(draws, guide)
+    means = draws["thresholds"].mean((0, 1)), draws["precision"].mean((0, 1, 2))
+    return draws, replace(guide, cells=OrdinalLikelihood(*means))
 
 
 def _unconstrained(state: State, guide: FactorPosterior) -> dict[str, np.ndarray]:

@@ -35,6 +35,11 @@ def expand(
     score_penalty = {}
     for name in LOADINGS:
         doubt = totals.per_row(state.precision * state.gain(name) ** 2, state.blocks[name].variance)
+        if totals.working:
+            # A cell's weight depends on its row's scores. Among many variables, ignoring that swamps the scale's step.
+            moments = statistics.second_moments(totals)[:, spans[name]]
+            weighted = (state.precision * state.gain(name) ** 2)[:, None] * state.blocks[name].variance * moments
+            doubt = weighted.sum(2) / statistics.gram.diagonal(0, 1, 2)[:, spans[name]]
         score_penalty[name] = score_prior[name] + doubt[:, None] * jnp.eye(doubt.shape[1])
     expanded = state
     for name, sweep in sweeps.items():

@@ -11,6 +11,7 @@ from multistudy.inference.factor.state import EFFECTS, MEANS, SHARED, SPECIFIC, 
 from multistudy.inference.factor.updates import Hyperparameters, NaturalParameters
 from multistudy.models.batch_effects import BatchEffects, BatchPrior
 from multistudy.models.factor import FactorModel
+from multistudy.models.likelihoods import Constants
 from multistudy.models.structure import Structure
 
 
@@ -57,6 +58,8 @@ class FactorPosterior(Posterior):
         The learned prior of the batch effects, if there are any. Their sites are then in `estimate`.
     naming
         The named factors. Without it, all are named.
+    cells
+        The learned constants of the likelihood, for counts and ordinal answers.
     """
 
     structure: Structure
@@ -73,6 +76,8 @@ class FactorPosterior(Posterior):
     def selects_afterwards(self) -> bool:
         """Whether the loadings were fitted under a dense prior in place of the model's sparse one."""
         return self.naming is not None and self.naming.dense
+
+    cells: Constants = None
 
     @property
     def batch(self) -> BatchEffects | None:

@@ -93,27 +93,30 @@ def _weighted_squares(rows: Rows, observed: Array, coefficients: Array, precisio
     return project(rows.x * rows.x, precision)[..., 0] + of_means
 
 
+def predictive_parameters(posterior: FactorPosterior, study: int, known: int) -> StudyParameters:
+    """A `study`'s parameters with their variances moved into the noise. The first `known` regressors are no scores."""
+    parameters = posterior.of_study(study)
+    # Under a Gamma factor, E 1/τ = (1 / E τ) / (1 − 1/shape). The weights' variances add to that.
+    shape = posterior.variational["precision_shape"][study] if posterior.variational else np.inf
+    if posterior.batch_prior is not None:
+        # A study's own noise ratio is in doubt too, as far as its prior and its rows leave it open.
+        own_shape = posterior.gram[study, 0, 0] / 2 + posterior.batch_prior.log_noise**-2
+        shape = (
+            1 / (1 / shape + (1 - posterior.batch_prior.shares[study]) / own_shape) if posterior.variational else shape
+        )
+    noise = 1 / parameters.precision / np.maximum(1 - 1 / shape, 0.5 / shape)
+    second_moments = np.ones(len(parameters.mean))
+    if parameters.score_precision is not None:
+        second_moments[known:] = np.linalg.inv(parameters.score_precision).diagonal()
+    precision = 1 / (noise + second_moments @ parameters.variance)
+    return parameters._replace(variance=np.zeros_like(parameters.mean), precision=precision)
+
+
 def log_predictive_density(posterior: FactorPosterior, observations: Observations, tail: float = np.inf) -> np.ndarray:
     """The log density of each row's observed cells, at the predictive mean and covariance."""
     result = np.zeros(len(observations.x))
     for study, positions, rows in pieces(observations):
-        parameters = posterior.of_study(study)
-        # Under a Gamma factor, E 1/τ = (1 / E τ) / (1 − 1/shape). The weights' variances add to that.
-        shape = posterior.variational["precision_shape"][study] if posterior.variational else np.inf
-        if posterior.batch_prior is not None:
-            # A study's own noise ratio is in doubt too, as far as its prior and its rows leave it open.
-            own_shape = posterior.gram[study, 0, 0] / 2 + posterior.batch_prior.log_noise**-2
-            shape = (
-                1 / (1 / shape + (1 - posterior.batch_prior.shares[study]) / own_shape)
-                if posterior.variational
-                else shape
-            )
-        noise = 1 / parameters.precision / np.maximum(1 - 1 / shape, 0.5 / shape)
-        second_moments = np.ones(len(parameters.mean))
-        if parameters.score_precision is not None:
-            second_moments[rows.design.shape[1] :] = np.linalg.inv(parameters.score_precision).diagonal()
-        precision = 1 / (noise + second_moments @ parameters.variance)
-        predictive = parameters._replace(variance=np.zeros_like(parameters.mean), precision=precision)
+        predictive = predictive_parameters(posterior, study, rows.design.shape[1])
         result[positions], _ = marginal_log_density(rows, predictive, tail)
     return result
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multistudy.inference.factor.backend.sources import Source
+from multistudy.inference.factor.working.base import Cells
 from multistudy.inference.options import Options
 from multistudy.models.batch_effects import BatchPrior
 from multistudy.models.factor import FactorModel
@@ -29,6 +30,7 @@ class Problem(NamedTuple):
     devices: Sequence[Any] | None = None  # to shard the rows over
     most_specific: np.ndarray | None = None  # (S,): the most factors of its own that each study shows beyond chance
     has_background: bool = False  # whether the shared factors tail off into the noise
+    cells: Cells | None = None  # data that aren't Normal. The `source` then has them on a Gaussian scale.
 
     @property
     def batch_prior(self) -> BatchPrior | None:

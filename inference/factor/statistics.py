@@ -22,6 +22,7 @@ class Totals:
     squares: Array  # (S, p): Σ_i x²
     incomplete: Array  # (J,), rising: the variables with missing cells, and others to round their number up
     terms: int = field(metadata={"static": True})  # C
+    working: bool = field(default=False, metadata={"static": True})  # whether each cell has a weight of its own
 
     @property
     def variables(self) -> int:

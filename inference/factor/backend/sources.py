@@ -51,11 +51,13 @@ class Source(NamedTuple):
             lambda _: [(0, observations)], study, counts, sizes, observations.covariates.shape[1], range(len(study))
         )
 
+    def with_rows(self, observations: Observations) -> "Source":
+        """The source of other `observations`, which have the same studies, weights and missing cells."""
+        return self._replace(read=lambda _: [(0, observations)])
+
     def whole(self) -> Observations:
         """All the rows at once."""
-        fields = zip(*(chunk for _, chunk in self.read(self.part)), strict=True)
-        joined: Any = (None if parts[0] is None else np.concat(parts) for parts in fields)
-        return Observations(*joined)
+        return Observations.joined(chunk for _, chunk in self.read(self.part))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -90,6 +92,11 @@ def regression_rows(observations: Observations) -> tuple[np.ndarray, np.ndarray]
     return x * root, design * root
 
 
+def cell_weights(observations: Observations) -> np.ndarray:
+    """Which cells were observed or, in working rows, each one's weight."""
+    return observations.mask if observations.precision is None else observations.mask * observations.precision
+
+
 def split_by_study(study: np.ndarray, variables: int) -> Iterator[tuple[int, list[np.ndarray]]]:
     """Each study that has rows, and their positions in parts of a bounded size."""
     height = np.clip(PIECE**2 // 4 // variables, 64, PIECE)
@@ -101,10 +108,11 @@ def split_by_study(study: np.ndarray, variables: int) -> Iterator[tuple[int, lis
 
 def pieces(observations: Observations) -> Iterator[tuple[int, np.ndarray, Rows]]:
     """A study, some positions and their rows, in turn, with complete rows apart from others. Weights are left out."""
-    incomplete = np.isnan(observations.x).any(1)
+    incomplete = np.isnan(observations.x).any(1) | (observations.precision is not None)
     for kind, parts in split_by_study(2 * observations.study + incomplete, observations.x.shape[1]):
         study, is_incomplete = divmod(kind, 2)
         for positions in parts:
-            x, design = regression_rows(observations.take(positions)._replace(weight=None))
-            observed = ~np.isnan(x) if is_incomplete else None
+            own = observations.take(positions)._replace(weight=None)
+            x, design = regression_rows(own)
+            observed = cell_weights(own) if is_incomplete else None
             yield study, positions, Rows(x if observed is None else np.where(observed, x, 0.0), design, observed)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from multistudy.inference.factor.backend.compression import square_roots
-from multistudy.inference.factor.backend.sources import Source, regression_rows
+from multistudy.inference.factor.backend.sources import Source, cell_weights, regression_rows
 from multistudy.inference.factor.e_step import Rows
 from multistudy.inference.factor.statistics import Totals
 from multistudy.models.arrays import Array, places
@@ -84,20 +84,23 @@ def lay_out(source: Source, chunks: Iterable[tuple[int, Observations]], part: ra
     for start, chunk in chunks:
         own = source.study[start : start + len(chunk.x)]
         has_data = slice(None) if own.min() >= 0 else own >= 0
-        cells, regressors = regression_rows(chunk.take(has_data))
+        rows = chunk.take(has_data)
+        cells, regressors = regression_rows(rows)
         kind = 2 * own[has_data]
         if observed is not None:
-            seen = ~np.isnan(cells)
+            seen = cell_weights(rows)
+            observed = observed.astype(seen.dtype, copy=False)
             cells = np.where(seen, cells, 0.0)
-            kind += ~seen.all(1)
+            kind += (seen != 1).any(1)
         target = cursors[kind] + directions[kind] * places(kind)
         cursors += directions * np.bincount(kind, minlength=len(cursors))
         x[target] = cells
         design[target] = regressors
         if observed is not None:
             observed[target] = seen
-    totals = _totals(source, x, bounds)
-    return Tiles(Rows(x, design, observed), bounds, cursors[::2].copy(), totals, height, surveyed=source.surveyed)
+    laid_out = Rows(x, design, observed)
+    totals = _totals(source, laid_out, bounds)
+    return Tiles(laid_out, bounds, cursors[::2].copy(), totals, height, surveyed=source.surveyed)
 
 
 def _compressed(source: Source) -> Tiles:
@@ -108,19 +111,22 @@ def _compressed(source: Source) -> Tiles:
     height = tile_height(room, studies, variables, complete=True)
     padded = np.pad(np.vstack(roots), [(0, room + height - bounds[-1]), (0, 0)])
     design, x = np.hsplit(padded, [1 + source.terms])
-    return Tiles(Rows(x, design, None), bounds, bounds[1:], _totals(source, x, bounds), height, compressed=True)
+    rows = Rows(x, design, None)
+    return Tiles(rows, bounds, bounds[1:], _totals(source, rows, bounds), height, compressed=True)
 
 
-def _totals(source: Source, x: np.ndarray, bounds: np.ndarray) -> Totals:
+def _totals(source: Source, rows: Rows, bounds: np.ndarray) -> Totals:
     sizes = source.sizes.astype(float)
-    squares = np.stack([np.einsum("ij,ij->j", x[start:stop], x[start:stop]) for start, stop in pairwise(bounds)])
+    weighted = rows.weighted_x
+    squares = np.stack([np.einsum("ij,ij->j", rows.x[a:b], weighted[a:b]) for a, b in pairwise(bounds)])
     if source.complete:
         return Totals(sizes, sizes[:, None], squares, np.arange(0), source.terms)
     # Only the incomplete variables cost more than others, so a few gaps in a wide table cost little.
     complete = (source.counts == sizes[:, None]).all(0)
     rounded_up = max(64, 1 << int((~complete).sum() - 1).bit_length())
     incomplete = np.sort(np.argsort(complete, kind="stable")[:rounded_up])
-    return Totals(sizes, source.counts, squares, incomplete, source.terms)
+    working = rows.observed is not None and rows.observed.dtype != bool
+    return Totals(sizes, source.counts, squares, incomplete, source.terms, working)
 
 
 def _aligned_zeros(rows: int, columns: int) -> np.ndarray:

@@ -55,14 +55,14 @@ def name_reliable(posterior: FactorPosterior, rows: SampledRows, bound: int | No
     # The nearest rotation whose first rows are those directions
     target = np.zeros((len(loadings), len(loadings)))
     target[: len(chosen)] = directions[chosen] / np.linalg.norm(directions[chosen], axis=1, keepdims=True)
-    return _in_order(Naming(procrustes(target), np.eye(len(chosen)), axes.reliability[chosen]), loadings)
+    return in_order(Naming(procrustes(target), np.eye(len(chosen)), axes.reliability[chosen]), loadings)
 
 
 def with_correlations(naming: Naming, posterior: FactorPosterior) -> Naming:
     """The named factors rotated obliquely."""
     loadings = posterior.estimate[SHARED]
     oblique = oblique_rotation(naming.rotation[: naming.named] @ loadings)
-    return _in_order(naming._replace(oblique=oblique), loadings)
+    return in_order(naming._replace(oblique=oblique), loadings)
 
 
 def reliability_of(posterior: FactorPosterior, rows: SampledRows, named: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ def _candidate_axes(rows: SampledRows, most: int, noise: np.ndarray) -> Axes:
     return axes
 
 
-def _in_order(naming: Naming, loadings: np.ndarray) -> Naming:
+def in_order(naming: Naming, loadings: np.ndarray) -> Naming:
     """The strongest named factor first, and each mainly positive."""
     count = naming.named
     order = orientation(naming.oblique @ naming.rotation[:count] @ loadings, rotate=False)

@@ -9,6 +9,7 @@ from multistudy.inference.factor.engines import ENGINES
 from multistudy.inference.factor.naming import chance
 from multistudy.inference.factor.naming.named import (
     are_all_strong,
+    in_order,
     name_all,
     name_reliable,
     reliability_of,
@@ -21,6 +22,7 @@ from multistudy.inference.factor.problem import Problem
 from multistudy.inference.factor.rotation import correlations_after, sparser_if_oblique
 from multistudy.inference.factor.state import SHARED
 from multistudy.inference.factor.updates import has_updates
+from multistudy.inference.factor.working.resembling import as_of_those_rows, for_naming
 from multistudy.inference.options import SAMPLERS
 from multistudy.models.priors.spike_slab import SpikeSlabPrior
 
@@ -74,6 +76,7 @@ def _fit(problem: Problem, method: str, rows: SampledRows) -> tuple[Problem, Fac
 
 def _revised(problem: Problem, trial: FactorPosterior, rows: SampledRows) -> Problem | None:
     """The problem without specific factors that may be chance, or under a dense prior; or None if it can stay."""
+    trial = as_of_those_rows(trial, problem.cells)
     confirmed = chance.confirmed_counts(trial, rows)
     if (confirmed < trial.structure.specific).any():
         return problem._replace(most_specific=confirmed)
@@ -92,8 +95,12 @@ def _densely(problem: Problem) -> Problem:
 def _name(problem: Problem, posterior: FactorPosterior, rows: SampledRows) -> Naming:
     if problem.model.loading_prior.sparse:
         return name_all(posterior, sparse=True)
-    if problem.has_background or _is_cut_short(problem, posterior, rows) or not are_all_strong(posterior):
-        return name_reliable(posterior, rows, problem.model.ranks[0], problem.has_background)
+    needs_resampling = problem.has_background or _is_cut_short(problem, posterior, rows)
+    if needs_resampling or not are_all_strong(as_of_those_rows(posterior, problem.cells)):
+        of_rows, source = for_naming(posterior, problem.source, problem.cells)
+        rows = rows if source is problem.source else SampledRows.of(source)
+        naming = name_reliable(of_rows, rows, problem.model.ranks[0], problem.has_background)
+        return naming if of_rows is posterior else in_order(naming, posterior.estimate[SHARED])
     return name_all(posterior, sparse=False)
 
 

@@ -10,6 +10,7 @@ from multistudy.models.base import Observations
 from multistudy.models.likelihoods import NormalLikelihood
 
 NOISE_FLOOR = 1e-4  # the least noise variance of a standardised variable, under maximum likelihood
+KNOWN = 1e6  # the shape of a Gamma factor that stands for a fixed value
 
 
 def working_response(observations: Observations) -> np.ndarray:
@@ -30,6 +31,11 @@ def update_precision(likelihood: NormalLikelihood, counts: Array, residual_squar
         return Gamma(counts / 2, residual_squares.clip(NOISE_FLOOR * counts) / 2)
     shape, rate = likelihood.precision_prior
     return Gamma(shape + counts / 2, rate + residual_squares / 2)
+
+
+def held(precision: Array) -> Gamma:
+    """Factors that keep the `precision` as it is: for counts and ordinal answers, whose own updates set it."""
+    return Gamma(KNOWN + 0 * precision, KNOWN / precision)
 
 
 def expected_log_likelihood(precision: Gamma, counts: Array, residual_squares: Array) -> Array:
