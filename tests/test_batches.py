@@ -96,6 +96,37 @@ def test_different_compositions_are_kept_on_request_and_else_remarked_on():
     assert not hasattr(same, "factor_means")
 
 
+def two_types(seed, shares):
+    """Batches with these `shares` of a second type. Each is moved along a further factor, by a technical shift."""
+    rng = np.random.default_rng(seed)
+    loadings = fitted("none")[0].loadings
+    study = np.arange(SHAPE["rows"]) % len(shares)
+    kind = rng.random(len(study)) < np.array(shares)[study]
+    scores = rng.normal(size=(len(study), 3)) * [0.3, 1, 1] + np.outer(kind, [3, 0, 0])
+    x = (scores + np.outer(np.array([-1, 0, 1.5])[study], [0, 1, 0])) @ loadings + rng.normal(size=(len(study), 100))
+    return pd.DataFrame(x).add_prefix("x").assign(study=study), kind
+
+
+def test_distinct_types_tell_a_technical_shift_from_a_different_mix(tmp_path):
+    frame, kind = two_types(0, [0.5, 0.3, 0.8])
+    fit = ms.fit(ms.FactorRegression(composition="differs"), ms.Studies(frame, "study"))
+    assert "2 distinct types" in fit.summary()
+    np.testing.assert_allclose(fit.scores().groupby(frame["study"]).mean(), fit.factor_means, atol=0.02)
+
+    later, later_kind = two_types(1, [0.8])
+    later["study"] = "new"
+    to_scores = np.linalg.pinv(fitted("none")[0].loadings)
+    for rows, types in (frame, kind), (later, later_kind):
+        means = (fit.corrected(rows) @ to_scores).groupby([types, rows["study"]]).mean()
+        assert (means.loc[True][0] - means.loc[False][0]).between(2.5, 3.5).all()
+        assert (
+            means.loc[True][1] - (fit.corrected()[kind] @ to_scores)[1].mean()
+        ).abs().max() < 0.25  # the shifts were up to 1.5
+
+    fit.save(tmp_path / "model.nc", draws=False, rows=False)
+    pd.testing.assert_frame_equal(ms.load(tmp_path / "model.nc").corrected(later), fit.corrected(later))
+
+
 @long
 def test_intervals_of_factor_means_cover():
     covered = []

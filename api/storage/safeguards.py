@@ -10,6 +10,7 @@ from multistudy.data.ranges import Range
 from multistudy.diagnostics.arviz import to_group
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.diagnostics.factor.safeguards import RowRecord, Safeguards
+from multistudy.diagnostics.factor.sample_types import SampleTypes
 from multistudy.diagnostics.result import FEATURE
 from multistudy.inference.factor.outliers import Outliers, Rules
 from multistudy.inference.factor.transport import Calibration
@@ -23,6 +24,10 @@ DIMS = {
     "shift": ("study", "modelled_feature"),
     "log_stretch": ("study", "modelled_feature"),
     "log_variance": ("modelled_feature",),
+    "type_axes": ("column", "axis"),
+    "type_centres": ("type", "column"),
+    "type_shifts": ("study", "type", "column"),
+    "type_shares": ("study", "type"),
     "used": ("row",),
     "weight": ("row",),
     **{f"outlier_{name}": ("outlier",) for name in Outliers._fields},
@@ -35,6 +40,8 @@ def to_groups(result: FactorResult, coords: dict[str, Any], rows: bool) -> dict[
     if guards is None:
         return {}
     arrays = {"fence": guards.rules.fences, "counts": guards.counts} | guards.range._asdict()
+    if guards.types is not None:
+        arrays |= {f"type_{name}": values for name, values in guards.types._asdict().items()}
     group = to_group(arrays | result.calibration._asdict(), DIMS, coords, drawn=False)
     group.attrs = {
         "row_fence": guards.rules.row_fence,
@@ -69,6 +76,7 @@ def with_saved(result: FactorResult, saved: Saved) -> FactorResult:
         counts=arrays["counts"],
         bad=(int(attributes["bad_rows"]), int(attributes["bad_cells"])),
         rows=record,
+        types=SampleTypes(*(arrays[f"type_{name}"] for name in SampleTypes._fields)) if "type_axes" in arrays else None,
     )
     calibration = Calibration(*(arrays[name] for name in Calibration._fields))
     return replace(result, safeguards=guards, given_calibration=calibration)

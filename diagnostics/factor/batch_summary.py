@@ -89,6 +89,11 @@ def _scale_notes(result: FactorResult) -> Iterator[str]:
 
 
 def _composition_notes(result: FactorResult) -> Iterator[str]:
+    if result.safeguards is not None and result.safeguards.types is not None:
+        yield (
+            f"The samples fall into {len(result.safeguards.types.centres)} distinct types. Correction keeps each "
+            "study's mix of them, and makes the studies' samples of one type agree."
+        )
     if result.model.composition == "differs":
         return
     differences = mean_differences(result.posterior, result.scaling, result.sizes)

@@ -17,6 +17,7 @@ from multistudy.diagnostics.factor.composition import composition_of, regress_on
 from multistudy.diagnostics.factor.orientation import Factors
 from multistudy.diagnostics.factor.rows import Piece, Prediction, study_means
 from multistudy.diagnostics.factor.safeguards import Safeguards
+from multistudy.diagnostics.factor.sample_types import SampleTypes
 from multistudy.diagnostics.result import Result
 from multistudy.inference.base import Draws
 from multistudy.inference.compiling import float64
@@ -35,6 +36,7 @@ class _Carried(NamedTuple):
     before: np.ndarray  # their distances from the study's means and the covariates' effects
     after: np.ndarray  # the same on the target's scale, before calibration
     verdict: Verdict
+    scores: np.ndarray  # (n, K): their shared scores, on their own scale
 
 
 class ScreenedPrediction(Prediction):
@@ -56,16 +58,19 @@ class ScreenedPrediction(Prediction):
         self._known = len(result.sizes)
         self._keeps_composition = result.model.composition == "differs"
         self._new_rows: dict[int, Observations] = {}
+        self._new_types: dict[int, SampleTypes] = {}
         for study in range(self._known, len(data.studies)):
             self._take_in(study)
 
     # Results
 
-    def score_map(self, study: int) -> tuple[np.ndarray, np.ndarray]:
-        """What correction multiplies a study's oriented scores by, and then adds, on the average study's scale."""
-        rotation = self.shared.rotation
-        matrix = self._transport(study, Scale.of(self.posterior, None)).score_map
-        return rotation @ matrix @ rotation.T, rotation @ self._factor_means(study)
+    def corrected_scores(self, study: int, scores: np.ndarray) -> np.ndarray:
+        """A study's oriented `scores` (…, K) as they are in the corrected data, on the average study's scale."""
+        scores = self._with_kept_means(study, scores @ self.shared.rotation)
+        types = self._types_with(study)
+        if types is not None:
+            scores = scores - types.shifts[study if study < self._known else 0, types.of(scores)]
+        return scores @ self.shared.rotation.T
 
     def corrected(self) -> np.ndarray:
         """The cells as they would be in an average study, or in the reference, on the scale of `data.x`."""
@@ -91,9 +96,9 @@ class ScreenedPrediction(Prediction):
             if study != reference:
                 if study not in calibrations:
                     calibrations[study] = self._calibration_of(study)
-                before, after, _ = self._carry(piece)
+                before, after, _, scores = self._carry(piece)
                 after = self._transport(study, self._target).finish(after, before, *calibrations[study])
-                after -= before
+                after -= before + self._shift_within_types(study, scores)
                 change += scaling.to_units(np.where(np.isnan(after), 0.0, after))
             # A variable that is constant in a study only moves. Rescaling would give it the factors' values.
             change *= ~(scaling.constant[study] | scaling.flat_in(study))
@@ -230,15 +235,13 @@ class ScreenedPrediction(Prediction):
         before = rows.x - predict.known_part(*fit, rows.covariates)
         residuals = rows.x - signal.common
         residuals -= signal.specific
-        after = self._transport(piece.study, self._target).carry(
-            scores[:, : self.posterior.structure.shared], residuals
-        )
-        return _Carried(before, after, verdict)
+        shared = scores[:, : self.posterior.structure.shared]
+        return _Carried(before, self._transport(piece.study, self._target).carry(shared, residuals), verdict, shared)
 
     def _count(
         self, sums: CarriedSums, place: int, piece: Piece, precision: np.ndarray, worth: np.ndarray, used: np.ndarray
     ) -> None:
-        _, carried, verdict = self._carry(piece)
+        _, carried, verdict, _ = self._carry(piece)
         carried[verdict.bad_cells] = np.nan
         spread = self._target.spread(self.posterior.selected(SHARED))
         sums.add(place, carried[used], precision[used], worth[used], spread)
@@ -300,5 +303,45 @@ class ScreenedPrediction(Prediction):
 
     def _along_factors(self, study: int) -> np.ndarray:
         """What those mean scores add to each variable of the target, in its units."""
-        loadings = self.posterior.selected(SHARED) * self._target.gain * self._target.noise_level
-        return self.scaling.to_units(self._factor_means(study) @ loadings)
+        return self.scaling.to_units(self._factor_means(study) @ self._target_loadings)
+
+    @property
+    def _target_loadings(self) -> np.ndarray:
+        return self.posterior.selected(SHARED) * self._target.gain * self._target.noise_level
+
+    # Types of samples
+
+    def find_types(self, rows: Observations) -> SampleTypes | None:
+        """The distinct types among some standardised training `rows`, if there are any."""
+        scores = predict.score_means(self.posterior, rows)[:, : self.posterior.structure.shared]
+        for study in range(self._known):
+            scores[rows.study == study] = self._with_kept_means(study, scores[rows.study == study])
+        return SampleTypes.among(scores, rows.study, self.posterior.selected(SHARED))
+
+    def _with_kept_means(self, study: int, scores: np.ndarray) -> np.ndarray:
+        """A study's `scores`, in the engine's orientation, on the average study's scale and with its factor means."""
+        return scores @ self._transport(study, Scale.of(self.posterior, None)).score_map + self._factor_means(study)
+
+    def _types_with(self, study: int) -> SampleTypes | None:
+        """The types, with the known studies' shifts or with those of one new study."""
+        types = self.safeguards.types
+        if types is None or study < self._known:
+            return types
+        if study not in self._new_types:
+            rows = self._new_rows[study]
+            scores = predict.score_means(
+                self._fit_of(study, self.posterior).posterior, rows.take(np.flatnonzero(rows.mask.any(1)))
+            )
+            self._new_types[study] = types.with_study(self._with_kept_means(study, scores[:, : len(types.axes)]))
+        return self._new_types[study]
+
+    def _shift_within_types(self, study: int, scores: np.ndarray) -> np.ndarray | float:
+        """What still sets rows with these `scores` apart from the target's rows of their type, standardised."""
+        types = self._types_with(study)
+        if types is None or self.safeguards.types is None:
+            return 0.0
+        own = types.of(self._with_kept_means(study, scores))
+        shifts = types.shifts[study if study < self._known else 0, own]
+        if self.data.reference is not None:
+            shifts = shifts - self.safeguards.types.shifts[self.data.reference, own]
+        return shifts @ self._target_loadings

@@ -21,6 +21,7 @@ from multistudy.inference.compiling import float64
 from multistudy.inference.factor.backend.sharding import device_rows, over_processes
 from multistudy.inference.factor.backend.sources import Source
 from multistudy.inference.factor.naming.pipeline import fit_and_name
+from multistudy.inference.factor.naming.rows import SampledRows
 from multistudy.inference.factor.problem import Problem, Start
 from multistudy.inference.factor.search.moves import limits_of
 from multistudy.inference.factor.state import SHARED, SPECIFIC
@@ -66,6 +67,10 @@ def fit_factors(
 
     sizes = data.sizes.to_numpy()
     result = kind(model, method, options, data, sizes, replace(posterior, draws=None), scaling, safeguards=safeguards)
+    if safeguards is not None and model.composition == "differs" and len(sizes) > 1:
+        with float64():
+            types = result.screened(data).find_types(SampledRows.of(source).observations)
+        result = replace(result, safeguards=replace(safeguards, types=types))
     if safeguards is not None and (devices or not data.in_memory):  # such rows may not all be at hand later
         with float64():
             result = replace(result, given_calibration=result.screened(data).calibrate(shard))

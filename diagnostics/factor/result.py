@@ -130,7 +130,13 @@ class FactorResult(Result):
     @property
     def _all_factor_means(self) -> np.ndarray:
         centred = composition_of(self.posterior, self.scaling, self.population).centred(self.population)
-        return centred @ self.shared.rotation.T
+        return centred @ self.shared.rotation.T - self._technical_shifts
+
+    @property
+    def _technical_shifts(self) -> np.ndarray | float:
+        """The part of the studies' mean scores by which their samples of one type differ."""
+        types = self.safeguards and self.safeguards.types
+        return types.mean_shifts @ self.shared.rotation.T if types else 0.0
 
     @property
     def population(self) -> np.ndarray:
@@ -225,7 +231,7 @@ class FactorResult(Result):
             return self._all_factor_means[None, None]
         means, loadings = (self.scaling.to_standard(pooled(parameters[name]).mT) for name in ("means", "loadings"))
         drawn = draw_factor_means(self.posterior, self.scaling, self.population, means, loadings, self.options.seed)
-        return drawn.reshape(*axes, *drawn.shape[1:])
+        return drawn.reshape(*axes, *drawn.shape[1:]) - self._technical_shifts
 
     @property
     def _estimate_as_sample(self) -> Sample:
@@ -311,11 +317,10 @@ class FactorResult(Result):
             mean = part.scores.mean
             noisiness = self._row_precision[part.positions, None] ** -0.5
             drawn = mean if axes == (1, 1) else part.scores.draw(noisiness * rng.standard_normal(mean.shape))
-            matrix, shift = prediction.score_map(self.data.study[part.positions[0]])
+            study = self.data.study[part.positions[0]]
+            corrected = prediction.corrected_scores(study, np.asarray(drawn)[..., : structure.shared])
             log_likelihood[part.draws, part.positions] = part.log_likelihood
-            scores[part.draws, part.positions] = self.shared.named_scores(
-                drawn[..., : structure.shared] @ matrix + shift
-            )
+            scores[part.draws, part.positions] = self.shared.named_scores(corrected)
         return RowDraws(log_likelihood.reshape(*axes, -1), {"scores": scores.reshape(*axes, *scores.shape[1:])})
 
     def _rows_under_draws(self, prediction: Prediction) -> Iterator[RowsUnderDraws]:

@@ -79,9 +79,8 @@ class Prediction:
         """
         scores = np.empty((len(self.data.x), self.posterior.structure.shared))
         for piece in self._pieces():
-            matrix, mean = self.score_map(piece.study)
-            oriented = self._scores(piece)[:, : len(mean)] @ self.shared.rotation.T
-            scores[piece.positions] = oriented @ matrix + mean
+            oriented = self._scores(piece)[:, : scores.shape[1]] @ self.shared.rotation.T
+            scores[piece.positions] = self.corrected_scores(piece.study, oriented)
         named = self.shared.named_scores(scores)
         return np.c_[named, scores[:, named.shape[1] :]] if background else named
 
@@ -152,9 +151,9 @@ class Prediction:
         """The cells that the factors describe, standardised, and what the others add to each row's log density."""
         return standardised(self.data, self.scaling), 0.0
 
-    def score_map(self, study: int) -> tuple[np.ndarray, np.ndarray]:
-        """What correction multiplies a study's oriented scores by, and then adds to them. Here it changes nothing."""
-        return np.eye(self.posterior.structure.shared), np.zeros(self.posterior.structure.shared)
+    def corrected_scores(self, study: int, scores: np.ndarray) -> np.ndarray:
+        """A study's oriented `scores` (…, K) as they are in the corrected data. Here that changes nothing."""
+        return scores
 
     def in_units(self, values: np.ndarray) -> np.ndarray:
         """Cells on the scale of `data.x`, in the data's own units."""

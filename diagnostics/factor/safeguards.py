@@ -14,6 +14,7 @@ from multistudy.data.scaling import Scaling
 from multistudy.data.survey import Survey, take_survey
 from multistudy.data.weights import for_population
 from multistudy.diagnostics.factor.observations import source_of, weighted_source
+from multistudy.diagnostics.factor.sample_types import SampleTypes
 from multistudy.inference.factor.backend.sources import Source
 from multistudy.inference.factor.outliers import Outliers, Rules
 from multistudy.inference.factor.screening import screen
@@ -43,6 +44,7 @@ class Safeguards:
     counts: np.ndarray  # (S, p): the observed cells that are no outliers
     bad: tuple[int, int]  # the numbers of bad rows and of bad cells
     rows: RowRecord | None
+    types: SampleTypes | None = None  # of samples, if the studies' compositions differ and the fit found distinct ones
 
     def source(self, data: Studies, scaling: Scaling, shard: Shard | None = None) -> Source:
         """The training rows as the engines get them: weighted, and without the outliers."""
