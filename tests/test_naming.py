@@ -12,7 +12,7 @@ from multistudy.inference.factor.naming import chance
 from multistudy.inference.factor.naming.replication import average_axes, congruence, match
 from multistudy.inference.factor.naming.rows import SampledRows
 from multistudy.inference.factor.naming.strength import Spectrum
-from multistudy.inference.factor.rotation import correlations_after, oblique_rotation, varimax
+from multistudy.inference.factor.rotation import correlations_after, geomin, varimax
 from multistudy.models import Observations
 
 ROWS, VARIABLES = 240, 90
@@ -163,13 +163,13 @@ def test_a_dense_prior_offers_an_oblique_rotation():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_oblique_rotation_recovers_exact_simple_structure(seed):
+def test_geomin_recovers_exact_simple_structure(seed):
     rng = np.random.default_rng(seed)
     truth = np.kron(np.eye(4), np.ones(10)) * rng.uniform(0.5, 1, 40)
     correlation = 0.6 * np.eye(4) + 0.4 * np.corrcoef(rng.normal(size=(4, 5)))
     mixed = ortho_group.rvs(4, random_state=rng) @ np.linalg.cholesky(correlation).T @ truth
     upright = varimax(mixed, 1e-8) @ mixed
-    rotation = oblique_rotation(upright)
+    rotation = geomin(upright, 0.002)
     places, signs = match(truth, rotation @ upright)
     signs = np.sign(signs)
     np.testing.assert_allclose(signs[:, None] * (rotation @ upright)[places], truth, atol=0.01)

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-LEAST_OWN_VARIANCE = 0.25  # of any combination of correlated factors
-
 
 def procrustes(products: np.ndarray) -> np.ndarray:
     """The orthogonal R that brings R @ loadings nearest a target, given `products` = target @ loadings'."""
@@ -46,33 +44,53 @@ def sparse_rotation(loadings: np.ndarray, shared: np.ndarray | None = None) -> n
     return rotated
 
 
-def oblique_rotation(loadings: np.ndarray) -> np.ndarray:
-    """The T for which T @ `loadings` has more entries near zero, on correlated factors of variance one.
+def geomin(loadings: np.ndarray, epsilon: float) -> np.ndarray:
+    """The T for which T @ `loadings` has each variable on few factors, which may correlate and have variance one.
 
-    The loadings must already be near simple structure, on uncorrelated factors. Each factor's loadings are regressed
-    on the others'. Most variables don't belong to it, so a robust regression finds what they have only by borrowing.
+    It minimises Yates's criterion, the sum over the variables of the geometric mean of φ² + ε, by Jennrich's (2002)
+    gradient projection. Unlike oblimin, that lets a variable load on two factors. Loadings much below √ε count as zero.
     """
-    count = len(loadings)
-    if count < 2:
-        return np.eye(count)
-    result = _robust_regressions(loadings)
+    if len(loadings) < 2:
+        return np.eye(len(loadings))
 
-    # Factors that are nearly one and the same could not be told apart, so go only as far as they stay distinct.
-    for share in 1.0, 0.75, 0.5, 0.25, 0.0:
-        rotation = share * result + (1 - share) * np.eye(count)
-        rotation *= np.linalg.norm(np.linalg.pinv(rotation), axis=0)[:, None]
-        if np.linalg.eigvalsh(correlations_after(rotation, np.eye(count))).min() > LEAST_OWN_VARIANCE:
+    def criterion(axes: np.ndarray) -> tuple[float, np.ndarray]:
+        """Its value and gradient, where each column of `axes` is one new factor as a combination of the old."""
+        rotated = np.linalg.solve(axes, loadings)
+        squares = rotated**2 + epsilon
+        by_variable = np.exp(np.log(squares).mean(0))
+        by_loading = 2 * rotated / squares * by_variable / rotated.size
+        return by_variable.mean(), -np.linalg.solve(axes.T, by_loading @ rotated.T)
+
+    axes = np.eye(len(loadings))
+    value, gradient = criterion(axes)
+    step = 1.0
+    for _ in range(500):
+        direction = gradient - axes * (axes * gradient).sum(0)  # which keeps the variances at one
+        if np.linalg.norm(direction) < 1e-3 * value:
             break
-    return rotation
+        trial = axes - step * direction
+        trial /= np.linalg.norm(trial, axis=0)
+        trial_value, trial_gradient = criterion(trial)
+        if trial_value < value - step * (direction**2).sum() / 2:
+            axes, value, gradient = trial, trial_value, trial_gradient
+            step *= 2
+        else:
+            step /= 4
+    return np.linalg.inv(axes)
 
 
 def sparser_if_oblique(loadings: np.ndarray, information: np.ndarray) -> np.ndarray | None:
-    """The `oblique_rotation`, if it leaves clearly fewer `loadings` beyond three standard errors; and else None.
+    """An oblique T that leaves clearly fewer of T @ `loadings` beyond three standard errors, or None.
 
-    `information` is the inverse of their sampling variance. Any such rotation can bring K(K − 1) loadings to zero.
+    Most variables don't belong to a sparse factor. So a robust regression of its loadings on the others' finds what
+    they have only by borrowing. `information` is the inverse of the loadings' sampling variance.
     """
-    rotation = oblique_rotation(loadings)
+    if len(loadings) < 2:
+        return None
+    rotation = _robust_regressions(loadings)
+    rotation *= np.linalg.norm(np.linalg.pinv(rotation), axis=0)[:, None]  # so that the factors have variance one
     before, after = ((own**2 * information > 9).sum() for own in (loadings, rotation @ loadings))
+    # Any oblique rotation can bring K(K − 1) loadings to zero.
     by_chance = len(loadings) * (len(loadings) - 1) + np.sqrt(before)
     return rotation if before - after > max(0.05 * before, by_chance) else None
 

@@ -12,12 +12,14 @@ from multistudy.inference.factor.naming.replication import RELIABLE, Axes, avera
 from multistudy.inference.factor.naming.rows import SampledRows
 from multistudy.inference.factor.naming.strength import STRONG, Spectrum, strengths
 from multistudy.inference.factor.posterior import FactorPosterior, Naming
-from multistudy.inference.factor.rotation import oblique_rotation, procrustes
+from multistudy.inference.factor.rotation import geomin, procrustes
 from multistudy.inference.factor.state import SHARED, SPECIFIC
 
 ROWS_FOR_EACH_AXIS = 8  # with fewer, half of the rows can't tell the axes apart
 MOST_AXES = 40
 WORTH_ROTATING = 1.5  # the least strength of a direction. Weaker ones would mostly unsettle the others.
+# Geomin's usual ε understates correlations. A smaller one is less stable, unless the small loadings are truly zero.
+USUAL_EPSILON, SHARP_EPSILON = 0.01, 0.002
 IN_THE_FIT = 0.8  # the least congruence of an axis with the nearest combination of the fitted loadings
 
 
@@ -58,10 +60,10 @@ def name_reliable(posterior: FactorPosterior, rows: SampledRows, bound: int | No
     return in_order(Naming(procrustes(target), np.eye(len(chosen)), axes.reliability[chosen]), loadings)
 
 
-def with_correlations(naming: Naming, posterior: FactorPosterior) -> Naming:
-    """The named factors rotated obliquely."""
+def with_correlations(naming: Naming, posterior: FactorPosterior, sharp: bool) -> Naming:
+    """The named factors rotated obliquely. To be `sharp` suits data with no background."""
     loadings = posterior.estimate[SHARED]
-    oblique = oblique_rotation(naming.rotation[: naming.named] @ loadings)
+    oblique = geomin(naming.rotation[: naming.named] @ loadings, SHARP_EPSILON if sharp else USUAL_EPSILON)
     return in_order(naming._replace(oblique=oblique), loadings)
 
 
