@@ -114,7 +114,8 @@ class GraphFit(Fit):
         Returns
         -------
         DataFrame
-            The rows of `differences` with the highest `probability_differs`, which is always above a half.
+            The rows of `differences` with the highest `probability_differs`. That is always above 1 − 4 `fdr`, and
+            above a half.
         """
         return differences.established(self._result, self.differences, fdr)
 

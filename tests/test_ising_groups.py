@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import multistudy as ms
+from multistudy.diagnostics.graph.differences import established
 from multistudy.diagnostics.graph.figures import _panels
 from multistudy.diagnostics.graph.layout import lay_out
 
@@ -63,6 +64,12 @@ def test_differences_in_size_and_in_presence_are_found():
     assert len(result._sections()[2].table) == 4
     with pytest.raises(ValueError, match="between 0 and 1"):
         result.different(5)
+
+
+def test_sure_differences_carry_no_doubtful_one_in():
+    table = changed().differences.assign(probability_differs=np.r_[0.75, 0.85, np.ones(82)])
+    assert list(established(changed()._result, table, 0.05).index) == list(range(1, 84))
+    assert len(established(changed()._result, table, 0.1)) == 84
 
 
 @pytest.mark.ci

@@ -161,6 +161,7 @@ def enumerated(arguments, exact):
     )
     unit = np.sqrt(3 / 8)
     mean, scale = unit * rng.normal(size=(size, 1)), unit * rng.lognormal(np.log(2**0.5 / 3), 0.75, (size, 1))
+    scale = np.hypot(scale, mean / 3)
     sides = [np.diff(stats.t.cdf(np.r_[GRID - 0.025, 3.025], 4, centre, scale)) for centre in (mean, -mean)]
     agreement = rng.uniform(0.5, 1, (size, 1))
     slab = agreement * sides[0] + (1 - agreement) * sides[1]

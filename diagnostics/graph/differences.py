@@ -10,6 +10,8 @@ from multistudy.diagnostics.graph.result import GraphResult
 from multistudy.diagnostics.result import interval
 from multistudy.models.distributions.pairwise import symmetric
 
+LOCAL_RATE = 4  # the most that one row's chance of being false can be, as a multiple of its list's rate
+
 
 def relatedness_table(result: GraphResult) -> pd.DataFrame:
     """Study × study: the probability of a link."""
@@ -56,9 +58,11 @@ def difference_table(result: GraphResult) -> pd.DataFrame:
 def established(result: GraphResult, differences: pd.DataFrame, fdr: float) -> pd.DataFrame:
     """The most rows of the `difference_table` that have the false discovery rate `fdr`.
 
-    A row that is more likely false than true is never taken just because sure ones leave room for it.
+    A doubtful row is never taken just because sure ones leave room for it. One edge that departs makes a row with
+    every other group, so such rows are false together, and would often take a short list well past its rate.
     """
-    eligible = differences[_sized(result).ravel() & (differences["probability_differs"] > 0.5)]
+    most_doubt = min(LOCAL_RATE * fdr, 0.5)
+    eligible = differences[_sized(result).ravel() & (differences["probability_differs"] > 1 - most_doubt)]
     return eligible[within_fdr(eligible["probability_differs"].to_numpy(), fdr)]
 
 

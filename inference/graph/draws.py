@@ -16,7 +16,7 @@ from multistudy.inference.graph.state import Parameters
 from multistudy.inference.sites import BoundProgram
 from multistudy.models.arrays import Array
 from multistudy.models.graph import MultiIsing
-from multistudy.models.priors.edges import SLAB_DEGREES, block_size
+from multistudy.models.priors.edges import SLAB_DEGREES, block_size, slab_width
 
 # The sites with no parents.
 TOP_LEVEL = ("main", "effects", "lean", "agreement", "sparsity_offset", "slab_scale", "departure_rate")
@@ -81,9 +81,11 @@ def to_sites(model: MultiIsing, data: Responses, draws: Draws, rng: np.random.Ge
         unused = rng.normal(mean, model.prior.slab_variance**0.5 * abs(signs), coupling.shape)
         return sites | {"slab": np.where(included, coupling, unused)}
 
+    width = slab_width(draws.get("lean", 0.0), draws["slab_scale"])
+
     def from_slab(shape: tuple[int, ...]) -> np.ndarray:
         agrees = rng.random(shape) < np.asarray(draws.get("agreement", 1.0))[..., None, None]
-        return np.where(agrees, mean, -mean) + draws["slab_scale"][..., None, None] * signs * rng.standard_t(
+        return np.where(agrees, mean, -mean) + width[..., None, None] * signs * rng.standard_t(
             SLAB_DEGREES, shape
         )
 

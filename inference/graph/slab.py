@@ -15,7 +15,7 @@ from multistudy.inference.graph.state import Parameters, Values, is_lone
 from multistudy.inference.graph.vi import MeanField
 from multistudy.inference.random_pool import RandomPool
 from multistudy.models.arrays import Array
-from multistudy.models.priors.edges import SCALE_DEVIATION, SLAB_DEGREES, GraphPrior
+from multistudy.models.priors.edges import SCALE_DEVIATION, SLAB_DEGREES, GraphPrior, slab_width
 
 STEPS_ALONE = 4  # of Metropolis in each sweep, for each of m and τ
 STEPS_WITH_VALUES = 1  # of those that the couplings follow
@@ -40,9 +40,9 @@ class StudentSlab(NamedTuple):
     @classmethod
     def of(cls, hyper: Hyperparameters, signs: Array) -> "StudentSlab":
         """The slab of edges whose units are `signs`."""
-        assert hyper.slab_scale is not None
         assert hyper.agreement is not None
-        return cls(hyper.slab_mean * signs, hyper.slab_scale * jnp.abs(signs), hyper.agreement)
+        width = slab_width(hyper.slab_mean, hyper.slab_scale)
+        return cls(hyper.slab_mean * signs, width * jnp.abs(signs), hyper.agreement)
 
     def _sides(self, value: Array, variance: Array) -> tuple[Any, Any]:
         """The weights of the two sides at `value`, if the squared scale were `variance`."""
@@ -119,7 +119,7 @@ def _random_walk(
 ) -> Hyperparameters:
     """Move m and log τ in turn by random-walk Metropolis, `steps` times each.
 
-    `log_likelihood(m, τ)` is all of their conditional but their prior. `precisions(τ)` is about its curvature in m
+    `log_likelihood(m, σ)` is all of their conditional but their prior. `precisions(τ)` is about its curvature in m
     and in log τ, which sizes the steps. The second must not depend on τ.
     """
     assert hyper.slab_scale is not None
@@ -133,7 +133,7 @@ def _random_walk(
         mean, log_scale = trial
         # Where m is fixed it is zero, and any variance will do.
         log_prior = prior.slab_scale().base_dist.log_prob(log_scale) - mean**2 / (2 * (prior.lean_variance or 1))
-        trial_density = log_likelihood(mean, jnp.exp(log_scale)) + log_prior
+        trial_density = log_likelihood(mean, slab_width(mean, jnp.exp(log_scale))) + log_prior
         accept = jnp.log(uniform) < trial_density - density
         return (jnp.where(accept, trial, point), jnp.where(accept, trial_density, density)), None
 
@@ -148,12 +148,12 @@ def _random_walk(
 def _move_slab_alone(
     pool: RandomPool, prior: GraphPrior, hyper: Hyperparameters, values: Array, in_use: Array
 ) -> Hyperparameters:
-    """Move m and τ, given those `values` ~ StudentT(4, m, τ) that are `in_use`."""
+    """Move m and τ, given those `values` ~ StudentT(4, m, σ) that are `in_use`."""
     size = in_use.sum()
 
-    def log_likelihood(mean: jax.Array, scale: jax.Array) -> jax.Array:
-        kernels = _student_kernel(((values - mean) / scale) ** 2)
-        return jnp.log(jnp.where(in_use, kernels, 1.0).prod(0)).sum() - size * jnp.log(scale)
+    def log_likelihood(mean: jax.Array, width: jax.Array) -> jax.Array:
+        kernels = _student_kernel(((values - mean) / width) ** 2)
+        return jnp.log(jnp.where(in_use, kernels, 1.0).prod(0)).sum() - size * jnp.log(width)
 
     return _random_walk(pool, prior, hyper, log_likelihood, lambda scale: (size / scale**2, size), STEPS_ALONE)
 
@@ -165,19 +165,18 @@ def _move_slab_with_values(
 
     Where the slab is narrower than the data can resolve, it and the couplings would otherwise hold each other fast.
     """
-    assert now.hyper.slab_scale is not None
     included = now.coupling != 0
-    standardised = (now.coupling - now.hyper.slab_mean * units) / now.hyper.slab_scale
+    standardised = (now.coupling - now.hyper.slab_mean * units) / slab_width(now.hyper.slab_mean, now.hyper.slab_scale)
 
-    def follow(mean: Array, scale: Any) -> tuple[jax.Array, jax.Array]:
-        coupling = included * (mean * units + scale * standardised)
+    def follow(mean: Array, width: Array) -> tuple[jax.Array, jax.Array]:
+        coupling = included * (mean * units + width * standardised)
         return main_after(likelihood.data, now.main, coupling - now.coupling), coupling
 
-    def log_likelihood(mean: jax.Array, scale: jax.Array) -> jax.Array:
-        main, coupling = follow(mean, scale)
+    def log_likelihood(mean: jax.Array, width: jax.Array) -> jax.Array:
+        main, coupling = follow(mean, width)
         return likelihood.log_likelihood(main, coupling) - ((main**2 - now.main**2) / prior.main_variance).sum() / 2
 
     precisions = (included * q.slab.precision * units**2).sum(), STRETCH**-2
     hyper = _random_walk(pool, prior, now.hyper, log_likelihood, lambda _: precisions, STEPS_WITH_VALUES)
-    main, coupling = follow(hyper.slab_mean, hyper.slab_scale)
+    main, coupling = follow(hyper.slab_mean, slab_width(hyper.slab_mean, hyper.slab_scale))
     return now._replace(main=main, coupling=coupling, hyper=hyper)

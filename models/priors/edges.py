@@ -16,6 +16,7 @@ from multistudy.models.distributions.pairwise import symmetric
 
 SLAB_DEGREES = 4  # of freedom of the learned slab. Heavy tails let a few couplings lie far from the rest.
 SCALE_DEVIATION = 0.75  # of the logarithm of the slab's scale
+LEAST_VARIATION = 1 / 3  # the slab's least width, as a share of its centre
 COHESION = 8  # the mean of one group's links in all, if it has every one and `link_rate` is 1
 
 
@@ -39,6 +40,15 @@ def block_size(links: Array, groups: int) -> Any:
     return 1 + 2 / groups * links.__array_namespace__().tanh(links / 2).sum(-1)
 
 
+def slab_width(lean: Any, scale: Any) -> Any:
+    """The slab's width σ, from m and τ. NumPy arrays stay NumPy arrays.
+
+    It is at least a share of m. The edges that the data show most clearly are alike, and a slab that fitted only
+    them would pull the weakest and the strongest couplings out of their intervals.
+    """
+    return (scale**2 + (LEAST_VARIATION * lean) ** 2) ** 0.5
+
+
 def two_sided_slab(centre: Array, scale: Array, agreement: Array | float) -> dist.Distribution:
     """Student's t around `centre` with probability `agreement`, and otherwise around −`centre`."""
     sides = dist.StudentT(SLAB_DEGREES, jnp.stack([centre, -centre], axis=-1), scale[..., None])
@@ -51,13 +61,13 @@ class GraphPrior:
 
     Edge e has a common value μ_e. Group s has the edge if δ_es = 1, and a value of its own if γ_es = 1 too:
 
-        λ_es = δ_es · (ω_es if γ_es else μ_e)     μ_e, ω_es ~ w StudentT(4, ±m, τ) + (1 − w) StudentT(4, ∓m, τ)
+        λ_es = δ_es · (ω_es if γ_es else μ_e)     μ_e, ω_es ~ w StudentT(4, ±m, σ) + (1 − w) StudentT(4, ∓m, σ)
         γ_es ~ Bernoulli(π_s)                     π_s ~ Beta(*departure)
         P(δ_e) ∝ exp(Σ_s (ν + u_s − ū) δ_es − Σ_{s<h} θ_sh [δ_es ≠ δ_eh])
         logistic(k ν) ~ Beta(*sparsity)           u_s ~ N(0, 1)     k = 1 + (2/S) Σ_{s<h} tanh(θ_sh / 2)
         θ_sh = ε_sh · Exponential(link_rate (S − 1) / 8)     ε_sh ~ Bernoulli(link_probability)
         m ~ N(0, lean_variance)                   log τ ~ N(log(√slab_variance / 3), 0.75²)
-        w ~ Uniform(½, 1)
+        w ~ Uniform(½, 1)                         σ² = τ² + (m / 3)²
 
     Under `MultiIsing(plain=True)` the groups share only which edges they have:
 
@@ -203,9 +213,10 @@ class GraphPrior:
         array (edge, group)
             The values.
         """
-        centre = self._sample_lean() * signs
+        lean = self._sample_lean()
         agreement = numpyro.sample("agreement", dist.Uniform(0.5, 1.0)) if self.lean_variance else 0.5
-        scale = numpyro.sample("slab_scale", self.slab_scale()) * abs(signs)
+        centre = lean * signs
+        scale = slab_width(lean, numpyro.sample("slab_scale", self.slab_scale())) * abs(signs)
         rate = numpyro.sample("departure_rate", dist.Beta(*self.departure).expand([groups]).to_event())
         with numpyro.plate("edge", len(signs)):
             common = numpyro.sample("common", two_sided_slab(centre, scale, agreement))
