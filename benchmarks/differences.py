@@ -1,7 +1,7 @@
 """Networks that differ, or don't: python benchmarks/differences.py [--seeds 5] [--first 2000] [--survey TABLE ...]
 
 Four groups of 20 items have one graph with cycles. In some workloads, ten of the last group's couplings are changed.
-The peer is the same model with the groups pooled, which is right where nothing differs. Then come an informative
+Where nothing differs, the peer is the same model with the groups pooled, which is right. Then come an informative
 sample, and votes with near-duplicates and absences. With tables of the General Social Survey (items named `con…` or
 `nat…`, and a column `age_group`), one age group of each is also cut into three at random.
 """
@@ -96,7 +96,7 @@ def measure(name: str, seed: int) -> dict[str, float]:
     start = time.process_time()
     fit = ms.fit(model, ms.Studies(frame, "group"))
     seconds = time.process_time() - start
-    pooled = ms.fit(model, ms.Studies(frame, ignore="group"))
+    pooled = None if WORKLOADS[name].changed else ms.fit(model, ms.Studies(frame, ignore="group"))
 
     true = truth.ravel()
     absent = (fit.evidence["verdict"] == "absent").to_numpy()
@@ -105,7 +105,7 @@ def measure(name: str, seed: int) -> dict[str, float]:
     found = differs[fit.different().index]
     return {
         "error": _error(fit.edges["coupling"], true),
-        "pooled error": _error(pooled.edges["coupling"], truth),
+        "pooled error": np.nan if pooled is None else _error(pooled.edges["coupling"], truth),
         "coverage": _coverage(fit.edges, true),
         "absent but true": (true[absent] != 0).mean(),
         "missing called absent": absent[true == 0].mean(),
