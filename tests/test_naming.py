@@ -135,7 +135,7 @@ def test_a_bound_names_the_broadest_patterns_and_gives_no_study_the_rest():
     assert (matches(result.loadings, BLOCKS[:2].T) > 0.9).all()
     assert result.loadings.shape[1] == 2
     assert not any(own.shape[1] for own in result.specific_loadings.values())
-    assert result.variance_explained["background"].min() > 0.2
+    assert result.variance_explained["background"].min() > 0.16  # the weak factors alone have at most 0.15
 
 
 @pytest.mark.parametrize(("correlation", "noise"), [(0.5, 0.8), (0.0, 0.05)])

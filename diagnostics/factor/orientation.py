@@ -7,7 +7,7 @@ import pandas as pd
 
 from multistudy.inference.factor.alignment import orientation
 from multistudy.inference.factor.naming.named import name_all
-from multistudy.inference.factor.naming.selection import inclusion_probabilities
+from multistudy.inference.factor.naming.selection import shared_inclusion, specific_inclusion
 from multistudy.inference.factor.posterior import FactorPosterior
 from multistudy.inference.factor.state import SHARED, SPECIFIC
 from multistudy.models.arrays import Array
@@ -65,11 +65,7 @@ def shared_factors(posterior: FactorPosterior, prior: Prior) -> Factors:
     inclusion = np.ones((naming.named, posterior.structure.variables))
     factors = Factors(_names("F", naming.named), naming.rotation, uncorrelated, naming.oblique, inclusion)
     if naming.dense:
-        # Beyond the noise, the background's scores correlate with a named factor's by chance.
-        variance = _sampling_variance(posterior, SHARED, slice(None), slice(None))
-        variance = variance + (factors.background**2).sum(0) / posterior.gram[:, 0, 0].sum()
-        inflation = (naming.oblique**2).sum(1, keepdims=True)
-        return factors._replace(inclusion=inclusion_probabilities(prior, factors.mean, inflation * variance))
+        return factors._replace(inclusion=shared_inclusion(prior, posterior, naming))
     return factors._replace(inclusion=abs(naming.rotation) @ posterior.inclusion[SHARED]) if prior.sparse else factors
 
 
@@ -81,20 +77,9 @@ def specific_factors(posterior: FactorPosterior, study: int, prior: Prior) -> Fa
     mean = rotation @ posterior.estimate[SPECIFIC][own]
     inclusion = abs(rotation) @ posterior.inclusion[SPECIFIC][own] if is_sparse else np.ones(mean.shape)
     if posterior.selects_afterwards:
-        variance = _sampling_variance(posterior, SPECIFIC, own, slice(study, study + 1))
-        inclusion = inclusion_probabilities(prior, mean, np.broadcast_to(variance, mean.shape))
+        inclusion = specific_inclusion(prior, posterior, study, mean)
     return Factors(_names("S", len(mean)), rotation, mean, np.eye(len(mean)), inclusion)
 
 
 def _names(letter: str, count: int) -> pd.Index:
     return pd.Index([f"{letter}{k + 1}" for k in range(count)], dtype=str, name="factor")
-
-
-def _sampling_variance(posterior: FactorPosterior, name: str, columns: slice, studies: slice) -> np.ndarray:
-    """That of each variable's loadings in some `columns` of a block, (p,): from its noise in the `studies`' rows.
-
-    The posterior's own variances are larger where cells are missing, and then count instead.
-    """
-    information = posterior.gram[studies, 0, 0] @ posterior.estimate["precision"][studies]
-    variances = posterior.variance[name][columns]
-    return np.maximum(1 / information, variances.min(0)) if len(variances) else 1 / information

@@ -42,7 +42,7 @@ class Scale(NamedTuple):
             )
         shapes = _score_shapes(posterior, batch, posterior.batch_prior)
         if study is None:
-            shape = (shapes * posterior.batch_prior.shares[..., None]).sum(0)
+            shape = _average_shape(shapes, posterior.batch_prior)
             return cls(ones, ones, np.asarray(batch.variable_precision) ** -0.5, 1.0, 1.0, shape)
         own = batch.of_study(study)
         return cls(
@@ -75,6 +75,19 @@ def _score_shapes(posterior: FactorPosterior, batch: BatchEffects, prior: BatchP
         worth_in_rows(covariance, rows[:, 0], bool(prior.shares.any())), 1, factors + prior.factor_rows
     )
     return (rows * covariance + prior_rows * np.eye(factors)) / (rows + prior_rows)
+
+
+def _average_shape(shapes: np.ndarray, prior: BatchPrior) -> np.ndarray:
+    """The mean of the studies' `shapes` or, if they differ by more than the Wishart prior allows, their geometric mean.
+
+    A study that lacks a direction can't be stretched up to the plain mean, but the others can be brought down.
+    """
+    shares = np.asarray(prior.shares)[..., None]
+    if prior.factor_rows > FEWEST_FACTOR_ROWS:
+        return (shares * shapes).sum(0)
+    values, vectors = np.linalg.eigh(shapes)
+    values, vectors = np.linalg.eigh((shares * vectors * np.log(values)[:, None] @ vectors.mT).sum(0))
+    return vectors * np.exp(values) @ vectors.T
 
 
 class Transport(NamedTuple):

@@ -85,9 +85,7 @@ def to_sites(model: MultiIsing, data: Responses, draws: Draws, rng: np.random.Ge
 
     def from_slab(shape: tuple[int, ...]) -> np.ndarray:
         agrees = rng.random(shape) < np.asarray(draws.get("agreement", 1.0))[..., None, None]
-        return np.where(agrees, mean, -mean) + width[..., None, None] * signs * rng.standard_t(
-            SLAB_DEGREES, shape
-        )
+        return np.where(agrees, mean, -mean) + width[..., None, None] * signs * rng.standard_t(SLAB_DEGREES, shape)
 
     is_own = draws["departure"].mT > 0
     is_common = included & ~is_own

@@ -10,16 +10,18 @@ from multistudy.inference.factor import predict
 from multistudy.inference.factor.alignment import orientation
 from multistudy.inference.factor.naming.replication import RELIABLE, Axes, average_axes, congruence, match
 from multistudy.inference.factor.naming.rows import SampledRows
+from multistudy.inference.factor.naming.selection import shared_inclusion
 from multistudy.inference.factor.naming.strength import STRONG, Spectrum, strengths
 from multistudy.inference.factor.posterior import FactorPosterior, Naming
 from multistudy.inference.factor.rotation import geomin, procrustes
 from multistudy.inference.factor.state import SHARED, SPECIFIC
+from multistudy.models.factor import FactorModel
 
 ROWS_FOR_EACH_AXIS = 8  # with fewer, half of the rows can't tell the axes apart
 MOST_AXES = 40
 WORTH_ROTATING = 1.5  # the least strength of a direction. Weaker ones would mostly unsettle the others.
-# Geomin's usual ε understates correlations. A smaller one is less stable, unless the small loadings are truly zero.
-USUAL_EPSILON, SHARP_EPSILON = 0.01, 0.002
+# Geomin's ε. A large one understates correlations. A small one is unstable, unless the named factors are all there is.
+SHARP_EPSILON, SMOOTH_EPSILON = 0.002, 0.03
 IN_THE_FIT = 0.8  # the least congruence of an axis with the nearest combination of the fitted loadings
 
 
@@ -60,11 +62,23 @@ def name_reliable(posterior: FactorPosterior, rows: SampledRows, bound: int | No
     return in_order(Naming(procrustes(target), np.eye(len(chosen)), axes.reliability[chosen]), loadings)
 
 
-def with_correlations(naming: Naming, posterior: FactorPosterior, sharp: bool) -> Naming:
-    """The named factors rotated obliquely. To be `sharp` suits data with no background."""
+def with_correlations(naming: Naming, posterior: FactorPosterior, model: FactorModel) -> Naming:
+    """The named factors rotated obliquely. One for which a sparse prior then selects no two loadings loses its name."""
     loadings = posterior.estimate[SHARED]
-    oblique = geomin(naming.rotation[: naming.named] @ loadings, SHARP_EPSILON if sharp else USUAL_EPSILON)
+    is_complete = naming.named == len(loadings) and not (SHARED in posterior.at_bound or model.is_plain)
+    oblique = geomin(naming.rotation[: naming.named] @ loadings, SHARP_EPSILON if is_complete else SMOOTH_EPSILON)
+    if naming.dense:
+        selected = (shared_inclusion(model.loading_prior, posterior, naming._replace(oblique=oblique)) > 0.5).sum(1)
+        if (selected < 2).any():
+            return with_correlations(_without(naming, int(selected.argmin())), posterior, model)
     return in_order(naming._replace(oblique=oblique), loadings)
+
+
+def _without(naming: Naming, factor: int) -> Naming:
+    """An uncorrelated `naming`, with one `factor` moved to the background."""
+    rotation = np.r_[np.delete(naming.rotation, factor, 0), naming.rotation[[factor]]]
+    reliability = None if naming.reliability is None else np.delete(naming.reliability, factor)
+    return naming._replace(rotation=rotation, oblique=np.eye(naming.named - 1), reliability=reliability)
 
 
 def reliability_of(posterior: FactorPosterior, rows: SampledRows, named: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def fit_and_name(problem: Problem, method: str) -> FactorPosterior:
             named = naming.rotation @ posterior.estimate[SHARED]
             naming = naming._replace(reliability=reliability_of(posterior, rows, named))
     if naming is not None and (model.oblique or naming.dense):
-        naming = with_correlations(naming, posterior, sharp=not (problem.has_background or model.is_plain))
+        naming = with_correlations(naming, posterior, model)
     return replace(posterior, naming=naming)
 
 

@@ -27,7 +27,8 @@ class SampledRows(NamedTuple):
         """Read the rows from a `source`."""
         chosen = choose_rows(source, max(MOST_CELLS // source.counts.shape[1], FEWEST_ROWS), SEED)
         rows = gather_rows(source, chosen)
-        lengths = np.nansum(rows.x**2, 1)
+        lengths = np.square(rows.x).sum(1, where=rows.mask)
+        rows = rows._replace(x=rows.x.astype(np.float32))
         return cls(rows.take(np.argsort(lengths, kind="stable")), len(chosen) / source.lengths.sum())
 
     @property
