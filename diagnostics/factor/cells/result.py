@@ -35,6 +35,8 @@ MOST_DRAWS = 250
 class WorkingPrediction(Prediction):
     """A `Prediction` whose rows are replaced by the working cells that suit the fit."""
 
+    _last: tuple[Piece, Observations, Settled] | None = None  # the piece that was settled last
+
     def log_density(self, posterior: FactorPosterior, sampled: Draws | None) -> np.ndarray:
         """Each row's log predictive probability. Draws count through their means and variances."""
         density = np.empty(len(self.data.x))
@@ -77,8 +79,6 @@ class WorkingPrediction(Prediction):
             self._last = piece, rows, settled
         return self._last[1:]
 
-    _last: tuple[Piece, Observations, Settled] | None = None
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WorkingResult(FactorResult):
@@ -95,7 +95,7 @@ class WorkingResult(FactorResult):
     @cached_property
     def working(self) -> tuple[Observations, WorkingCells, Beliefs]:
         """The training rows as the program takes them, their working cells, and what the fit believes of those."""
-        self.require_rows("this")
+        self.require_rows("tests and draws")
         rows = self.cell_source().whole()
         return rows, *settling.settled_cells(rows, self.posterior)
 

@@ -4,6 +4,6 @@ Each cell's likelihood, as a function of its linear predictor η, is replaced by
 observation r, the working response, with a weight w. The engines take such weights as they take missing cells, whose
 weight is zero. The best r and w depend on the fit, so fitting and refreshing them alternate until neither moves.
 
-`base.py` says what a likelihood supplies, and `counts.py` and `intervals.py` supply it. `settling.py` finds the working
-rows of a finished fit, and `search.py` refreshes them during one.
+`base.py` says what a likelihood supplies, and `counts.py`, `intervals.py` and `ordinal.py` supply it. `settling.py`
+finds the working rows of a finished fit, and `search.py` refreshes them during one. `augmentation.py` makes draws.
 """

@@ -11,10 +11,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from multistudy.inference.factor import predict
 from multistudy.inference.factor.backend.sources import Source, split_by_study
 from multistudy.inference.factor.posterior import FactorPosterior
-from multistudy.inference.factor.state import EFFECTS, LOADINGS, MEANS, SHARED, SPECIFIC
+from multistudy.inference.factor.state import EFFECTS, LOADINGS, MEANS, SHARED, SPECIFIC, StudyParameters
 from multistudy.inference.factor.working.base import Cells, row_weights, sum_by_study
 from multistudy.inference.factor.working.ordinal import OrdinalUpdates
 from multistudy.inference.factor.working.settling import settle, settled_cells
@@ -81,22 +80,27 @@ def for_naming(posterior: FactorPosterior, source: Source, cells: Cells | None) 
     # Sorting makes the draws independent of the rows' order.
     rows = cells.rows.take(np.argsort(np.nansum(source.whole().x ** 2, 1), kind="stable"))
     rows = rows.take(np.flatnonzero(rows.mask.any(1)))
-    parts = []
-    for study, pieces in split_by_study(rows.study, rows.x.shape[1]):
-        parameters = posterior.of_study(study)
-        for own in map(rows.take, pieces):
-            working, _, scores = settle(updates, own, parameters)
-            signal = (
-                scores.draw(rng.standard_normal(scores.mean.shape)) @ parameters.mean[1 + own.covariates.shape[1] :]
-            )
-            mean = (signal + predict.known_part(posterior, study, own.covariates))[own.mask]
-            deviation = np.broadcast_to(parameters.precision**-0.5, own.x.shape)[own.mask]
-            _, lower, upper = updates.bounds(own)
-            noise = np.full(own.x.shape, np.nan)
-            noise[own.mask] = deviation * stats.truncnorm.ppf(
-                rng.random(len(mean)), (lower - mean) / deviation, (upper - mean) / deviation
-            )
-            kept = np.linspace(0, len(own.x) - 1, math.ceil(len(own.x) * working.weight[own.mask].mean())).astype(int)
-            parts.append(own._replace(x=noise + np.asarray(signal)).take(kept))
+    parts = [
+        _drawn_share(updates, rows.take(own), posterior.of_study(study), rng)
+        for study, pieces in split_by_study(rows.study, rows.x.shape[1])
+        for own in pieces
+    ]
     centred = {name: np.zeros(posterior.estimate[name].shape) for name in (MEANS, EFFECTS)}
     return replace(posterior, estimate=posterior.estimate | centred, cells=None), Source.of(Observations.joined(parts))
+
+
+def _drawn_share(
+    updates: OrdinalUpdates, rows: Observations, parameters: StudyParameters, rng: np.random.Generator
+) -> Observations:
+    """Latent values less their means and effects, for as many of one study's `rows` as their answers are worth."""
+    working, _, scores = settle(updates, rows, parameters)
+    of_design, loadings = np.split(np.asarray(parameters.mean), [1 + rows.covariates.shape[1]])
+    signal = np.asarray(scores.draw(rng.standard_normal(scores.mean.shape))) @ loadings
+    answered, lower, upper = updates.bounds(rows)
+    mean = (signal + np.c_[np.ones(len(signal)), rows.covariates] @ of_design)[answered]
+    deviation = np.broadcast_to(parameters.precision**-0.5, signal.shape)[answered]
+    standard = stats.truncnorm.ppf(rng.random(len(mean)), (lower - mean) / deviation, (upper - mean) / deviation)
+    noise = np.full(signal.shape, np.nan)
+    noise[answered] = deviation * standard
+    worth = math.ceil(len(signal) * working.weight[answered].mean())
+    return rows._replace(x=signal + noise).take(np.linspace(0, len(signal) - 1, worth).astype(int))

@@ -61,10 +61,10 @@ class WorkingRows:
         self._last_move = max(move, 1e-300)
         self.cells = self.cells.towards(better, self._step)
 
-        is_learning_noise = self.updates.constants is None
-        self.backend = self._backend(
-            self.updates.worth(self._beliefs(state), self.cells) if is_learning_noise else self.cells.weight
-        )
+        worth = self.cells.weight
+        if self.updates.constants is None:  # the engine learns the noise, and needs the new cells' worth for that
+            worth = self.updates.worth(self._beliefs(state), self.cells)
+        self.backend = self._backend(worth)
         self.is_fresh = False
         return state, remaining
 
