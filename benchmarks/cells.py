@@ -46,7 +46,9 @@ def survey(seed: int, rows: int = 1300, variables: int = 18, gaps: float = 0.0) 
 
     chance = 0.06 + 0.54 * expit(scores[:, 0] * (1.5 + age) + noise[:, -1])
     frame = _table(x, study=study, age=age, weight=1 / chance)[rng.random(people) < chance]
-    return Simulated(frame[:rows], {"loadings": loadings, "effects": effects, "means": means, "noise": np.array(0.49)})
+    return Simulated(
+        frame[:rows], {"loadings": loadings, "effects": effects, "means": means, "noise": np.full(means.shape, 0.49)}
+    )
 
 
 def counts(seed: int, rows: int, variables: int, level: float) -> Simulated:

@@ -12,6 +12,7 @@ from multistudy.data import saved
 from multistudy.data.census import Shard
 from multistudy.data.depths import estimate_depths
 from multistudy.data.sequencing import with_estimated_depths
+from multistudy.diagnostics.factor.regression import Block, refitted
 
 FRAME, TRUTH = cells.counts(0, rows=36, variables=300, level=4.0)
 VARIABLES = list(FRAME.filter(like="x"))
@@ -91,3 +92,23 @@ def test_log1p_takes_no_depth_for_an_effect_unless_told_to():
     by_hand = ms.fit(fit.model, logged(scaled)).log_density() - 300 * fit.data.offset
     np.testing.assert_allclose(fit.log_density(), by_hand, rtol=1e-3)
     assert (ms.fit(fit.model, logged(FRAME, library_size=False)).effects()["q_value"][null] < 0.05).sum() > 100
+
+
+def test_refitted_effects_are_those_of_weighted_least_squares():
+    rng = np.random.default_rng(1)
+    study, v, weight = np.arange(60) % 2, rng.normal(size=(60, 2)), rng.uniform(0.2, 1.5, 60)
+    residuals = np.where(rng.random((60, 3)) < 0.1, np.nan, rng.normal(size=(60, 3)))
+    variance, gains = rng.uniform(0.5, 2, (2, 2, 3))
+    blocks = [Block(s, residuals[study == s], v[study == s], weight[study == s]) for s in range(2)]
+    found = refitted(blocks, variance, gains, 2)
+    for j, seen in enumerate(~np.isnan(residuals.T)):
+        root = np.sqrt(weight / variance[study, j])
+        design = np.c_[v * gains[study, j, None], np.eye(2)[study]] * root[:, None]
+        np.testing.assert_allclose(found[j], np.linalg.lstsq(design[seen], (root * residuals[:, j])[seen])[0][:2])
+
+
+@pytest.mark.long
+def test_log1p_of_sparse_counts_holds_its_error_rate_when_cases_have_half_the_depth():
+    frame, truth = cells.counts(0, rows=600, variables=500, level=-1.0)
+    found = ms.fit(ms.FactorRegression(), logged(frame)).effects()["q_value"] < 0.05
+    assert found.sum() > 20 and (truth["effects"][found] == 0).mean() < 0.15

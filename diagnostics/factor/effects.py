@@ -17,7 +17,7 @@ from multistudy.data import DataError
 from multistudy.data.errors import listing
 from multistudy.diagnostics.factor.cells.effects import WorkingTests
 from multistudy.diagnostics.factor.cells.result import WorkingResult
-from multistudy.diagnostics.factor.regression import Block, regression_errors, t_tests
+from multistudy.diagnostics.factor.regression import Block, refitted, regression_errors, t_tests
 from multistudy.diagnostics.factor.result import FactorResult
 from multistudy.inference.factor import predict
 from multistudy.inference.factor.backend.sources import split_by_study
@@ -25,6 +25,7 @@ from multistudy.inference.factor.shrinkage import shrunken, study_levels
 from multistudy.inference.factor.state import EFFECTS
 from multistudy.inference.factor.transport import Scale
 
+SMALL_COUNT = 5.0  # the typical count in a study, below which log1p can't take depth out
 Contrast = str | Mapping[str, float] | None
 
 
@@ -49,11 +50,20 @@ def effects_table(result: FactorResult, contrast: Contrast, probability: float) 
 
 def _normal_tests(result: FactorResult) -> Callable[[np.ndarray, np.ndarray, float], dict[str, np.ndarray]]:
     """The function from a contrast's estimate, its weights and a probability to its `t_tests`."""
+    data = result.data
+    terms = data.design.shape[1]
+    is_surveyed = data.weight is not None
     variance, gains = _study_scales(result)
-    errors = regression_errors(
-        _blocks(result), variance, gains, len(result.scaling.slope), result.data.weight is not None
-    )
-    return lambda estimate, contrast, probability: t_tests(estimate, errors, contrast, probability)
+    errors = regression_errors(_blocks(result), variance, gains, terms, is_surveyed)
+    change = np.zeros((variance.shape[1], terms))
+    if data.offset is not None:
+        # However they are scaled, the logarithms of small counts rise with depth. So depth is a covariate of those.
+        is_small = result.scaling.centre[:, result.modelled].min(0) < np.log1p(SMALL_COUNT)
+        wider = regression_errors(_blocks(result, data.offset), variance, gains, terms + 1, is_surveyed)
+        change[is_small] = refitted(_blocks(result, data.offset), variance, gains, terms + 1)[is_small, :terms]
+        errors.covariance[is_small] = wider.covariance[is_small, :terms, :terms]
+        errors.unknown[is_small] = wider.unknown[is_small, :terms, :terms]
+    return lambda estimate, contrast, probability: t_tests(estimate + change @ contrast, errors, contrast, probability)
 
 
 def _contrasts(terms: pd.Index, removed: np.ndarray, contrast: Contrast) -> dict[str, np.ndarray]:
@@ -102,15 +112,16 @@ def _study_scales(result: FactorResult) -> tuple[np.ndarray, np.ndarray]:
     return variance, gains
 
 
-def _blocks(result: FactorResult) -> Iterator[Block]:
+def _blocks(result: FactorResult, further: np.ndarray | None = None) -> Iterator[Block]:
+    """The training rows, with any `further` covariate (n,) after the others."""
     source = result.source()
-    for _, chunk in source.read(source.part):
+    for start, chunk in source.read(source.part):
         for study, parts in split_by_study(chunk.study, chunk.x.shape[1]):
-            for rows in map(chunk.take, parts):
+            for positions in parts:
+                rows = chunk.take(positions)
                 residuals = rows.x - predict.known_part(result.posterior, study, rows.covariates)
-                yield Block(
-                    study, residuals, rows.covariates, np.ones(len(rows.x)) if rows.weight is None else rows.weight
-                )
+                covariates = rows.covariates if further is None else np.c_[rows.covariates, further[start + positions]]
+                yield Block(study, residuals, covariates, np.ones(len(rows.x)) if rows.weight is None else rows.weight)
 
 
 def overstatement(within: np.ndarray, centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -88,6 +88,19 @@ def regression_errors(
     return Errors(covariance * scale[:, None, None], freedom.clip(1), unknown)
 
 
+def refitted(blocks: Iterable[Block], variance: np.ndarray, gains: np.ndarray, terms: int) -> np.ndarray:
+    """The weighted least-squares effects (p, C) of the covariates on the residuals, within studies."""
+    studies, variables = variance.shape
+    information = Moments(studies, variables, terms)
+    cross = Moments(studies, variables, terms)
+    for s, residuals, covariates, weight in blocks:
+        weights = ~np.isnan(residuals) * weight[:, None] * gains[s] / variance[s]
+        information.add(s, weights * gains[s], covariates)
+        cross.add(s, weights * np.nan_to_num(residuals), covariates)
+    score = (cross.sums - cross.totals[..., None] * information.means).sum(0)
+    return np.einsum("jab,jb->ja", information.inverse()[0], score)
+
+
 def t_tests(
     estimate: np.ndarray, errors: Errors, contrast: np.ndarray, probability: float, statistic: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
