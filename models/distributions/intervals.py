@@ -30,7 +30,7 @@ class OrderedProbit(dist.Distribution):
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         """Draw the latent values, and count the thresholds below each."""
         latent = self.loc + self.scale * jax.random.normal(key, sample_shape + self.batch_shape)
-        return (latent[..., None] > self.thresholds).sum(-1)
+        return jnp.sum(latent[..., None] > self.thresholds, -1)
 
     def bounds(self, value: Array) -> tuple[jax.Array, jax.Array]:
         """The thresholds below and above each level."""
