@@ -85,7 +85,7 @@ def _learn_levels(data: Studies) -> np.ndarray:
             f"likelihood='ordinal' takes items with up to {MOST_LEVELS} levels, and these have more: "
             f"{listing(data.variables[numbers > MOST_LEVELS])}. Leave them out, or use likelihood='normal'."
         )
-    table = np.full((len(found), max(numbers.max(), 2)), np.nan)
+    table = np.full((len(found), max(int(numbers.max()), 2)), np.nan)
     for row, levels in zip(table, found, strict=True):
         row[: len(levels)] = levels
     return table
