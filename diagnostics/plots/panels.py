@@ -55,7 +55,7 @@ def loadings_map(panels: Mapping[str, pd.DataFrame], most: int = 70, values: boo
 
 
 def _write_values(ax: Axes, cells: np.ndarray, limit: float) -> None:
-    for row, column in np.argwhere(cells):
+    for row, column in np.argwhere(cells).tolist():
         value = cells[row, column]
         colour = "white" if abs(value) > 0.6 * limit else "black"
         ax.text(column, row, f"{value:.2f}".replace("-", "−"), ha="center", va="center", fontsize=6.5, color=colour)
