@@ -87,6 +87,7 @@ CASES = {
     # Format 1 had only the plain models.
     "regression-vi-extended": (lambda: ms.FactorRegression(), "vi", "rich", False),
     "factors-gibbs-extended": (lambda: ms.MultiStudyFactors(composition="differs"), "gibbs", "complete", True),
+    "factors-vi-background-extended": (lambda: ms.MultiStudyFactors("mom", shared=1), "vi", "complete", False),
     "graphs-gibbs-extended": (lambda: ms.MultiIsing(), "gibbs", "gaps", True),
 }
 
