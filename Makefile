@@ -12,7 +12,7 @@ RUN := PYTHONPATH=benchmarks:examples $(BIN)/python
 BENCHMARKS := $(addprefix bench-,speed real startup growth sampling accuracy intervals heldout replication batches choice likelihoods graphs differences)
 PAPERS := $(addprefix paper-,loadings regression networks survival)
 
-.PHONY: demo test test-ci test-long test-lowest lint examples papers bench install extras bench-gpu $(BENCHMARKS) $(PAPERS)
+.PHONY: demo test test-ci test-long test-lowest lint examples papers bench install extras bench-gpu bench-cell_types $(BENCHMARKS) $(PAPERS)
 
 demo: install
 	$(BIN)/multistudy demo
@@ -49,7 +49,7 @@ $(PAPERS): paper-%: extras
 
 bench: $(BENCHMARKS)
 
-$(BENCHMARKS) bench-gpu: bench-%: extras
+$(BENCHMARKS) bench-gpu bench-cell_types: bench-%: extras
 	$(RUN) benchmarks/$*.py $(ARGS)
 
 extras: install
