@@ -50,6 +50,7 @@ def test_demo(run, tmp_path):
     assert pd.read_csv(tmp_path / "multistudy-demo/corrected.csv", index_col=0).shape == (57, 500)
 
 
+@pytest.mark.ci
 def test_fit_writes_the_librarys_results_with_labels_as_text(run, tmp_path):
     done = run("fit", "multi-study-factors", *ARGUMENTS, encoding="cp1252")
     assert done.returncode == 0, done.stderr

@@ -222,6 +222,7 @@ def test_invariants_see_chains_that_alignment_would_hide():
     assert not diagnose(np.stack([monitored(loadings), monitored(1.1 * rotated)])).meets(TRUSTED)
 
 
+@pytest.mark.ci
 def test_gibbs_fit_is_the_same_on_one_core_and_its_tables_are_its_draws(monkeypatch):
     lines = []
     result = ms.fit(ms.MultiStudyFactors(), DATA, "gibbs", progress=lines.append)
