@@ -96,7 +96,7 @@ def fit(problem: Problem) -> FactorPosterior:
     engine = EM(problem.model, backend_for(problem.source, problem.options.seed, problem.devices))
     search = with_working_rows(RankSearch.begin(engine, problem.options), problem.source, problem.cells)
     variational_search = replace(search, engine=CAVI(engine.model, engine.backend))
-    if problem.batch_prior is not None or problem.has_background:
+    if problem.batch_prior is not None or problem.has_background or problem.most_specific is not None:
         state = _point_estimate(variational_search.fit_and_prune(variational_search.find_ranks(problem)).step)
     elif problem.model.flat or problem.start:
         state = search.find_ranks(problem)
