@@ -91,9 +91,9 @@ def loadings(
     --------
     >>> import multistudy as ms
     >>> fit = ms.fit(ms.FactorRegression(factors=3), ms.datasets.bladder())
-    >>> figure = ms.plots.loadings(fit, factors=["F1", "F3"])
+    >>> figure = ms.plots.loadings(fit, factors=["F2", "F1"])
     >>> [label.get_text() for label in figure.axes[0].get_xticklabels()[:2]]
-    ['F1', 'F3']
+    ['F2', 'F1']
     """
     return factor_figures.loadings(_result_of(fit, FactorFit), study, factors, names, labels, values)
 
