@@ -140,8 +140,8 @@ def test_results_are_written_where_scanpy_looks():
     adata = anndata.AnnData(sparse.csr_matrix(np.c_[np.ones(200), WORK.x]), labels)
     result = ms.fit(ms.FactorRegression(), ms.Studies(adata, "study", "v0", ignore="0"))
     result.annotate(adata := adata[::-1].copy())
-    lengths = np.linalg.norm(result.standardised_loadings, axis=0)  # of the selected loadings, and so a little less
-    np.testing.assert_allclose(adata.obsm["X_multistudy"], result.scores()[::-1] * lengths, rtol=0.01)
+    lengths = np.linalg.norm(result._result.shared.mean, axis=1)  # of the standardised loadings, before selection
+    np.testing.assert_allclose(adata.obsm["X_multistudy"], result.scores()[::-1] * lengths, atol=1e-10)
     np.testing.assert_array_equal(adata.varm["multistudy_loadings"][1:], result.loadings)
     np.testing.assert_allclose(adata.layers["multistudy_corrected"][:, 1:], result.corrected()[::-1], atol=1e-10)
     assert np.isnan(adata.layers["multistudy_corrected"][:, 0]).all()

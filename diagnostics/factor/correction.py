@@ -69,7 +69,7 @@ class ScreenedPrediction(Prediction):
         scores = self._with_kept_means(study, scores @ self.shared.rotation)
         types = self._types_with(study)
         if types is not None:
-            scores = scores - types.shifts[study if study < self._known else 0, types.of(scores)]
+            scores = scores - types.shifts[self._fit_of(study, self.posterior).number, types.of(scores)]
         return scores @ self.shared.rotation.T
 
     def corrected(self) -> np.ndarray:
@@ -329,9 +329,8 @@ class ScreenedPrediction(Prediction):
             return types
         if study not in self._new_types:
             rows = self._new_rows[study]
-            scores = predict.score_means(
-                self._fit_of(study, self.posterior).posterior, rows.take(np.flatnonzero(rows.mask.any(1)))
-            )
+            with_data = rows.take(np.flatnonzero(rows.mask.any(1)))
+            scores = predict.score_means(self._fit_of(study, self.posterior).posterior, with_data)
             self._new_types[study] = types.with_study(self._with_kept_means(study, scores[:, : len(types.axes)]))
         return self._new_types[study]
 
@@ -341,7 +340,7 @@ class ScreenedPrediction(Prediction):
         if types is None or self.safeguards.types is None:
             return 0.0
         own = types.of(self._with_kept_means(study, scores))
-        shifts = types.shifts[study if study < self._known else 0, own]
+        shifts = types.shifts[self._fit_of(study, self.posterior).number, own]
         if self.data.reference is not None:
             shifts = shifts - self.safeguards.types.shifts[self.data.reference, own]
         return shifts @ self._target_loadings
